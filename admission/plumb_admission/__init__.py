@@ -1,0 +1,1 @@
+"""vpa-admission-controller: sizes new pods and validates autoscalers."""

@@ -1,0 +1,1 @@
+"""The model and Kubernetes plumbing that Plumb's services share."""

@@ -1,0 +1,1 @@
+"""vpa-recommender: turns usage into recommendations."""

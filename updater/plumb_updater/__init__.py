@@ -1,0 +1,1 @@
+"""vpa-updater: resizes or evicts pods that are the wrong size."""
