@@ -1,0 +1,92 @@
+"""Finds the sandbox's programs, installing them from conda-forge on first use."""
+
+import asyncio
+import fcntl
+import os
+import platform
+from pathlib import Path
+
+from plumb_sandbox.errors import SandboxError
+
+KUBERNETES_VERSION = "1.34"
+
+_CONTROL_PLANE = (f"kubernetes-server {KUBERNETES_VERSION}.*", "etcd >=3.4")
+_CONTROL_PLANE_FOLDER = f"kubernetes-{KUBERNETES_VERSION}"
+# Program -> (folder in the cache, packages).
+_SOURCES = {
+    "etcd": (_CONTROL_PLANE_FOLDER, _CONTROL_PLANE),
+    "kube-apiserver": (_CONTROL_PLANE_FOLDER, _CONTROL_PLANE),
+    "kube-controller-manager": (_CONTROL_PLANE_FOLDER, _CONTROL_PLANE),
+    "kube-scheduler": (_CONTROL_PLANE_FOLDER, _CONTROL_PLANE),
+    "kubectl": (f"kubectl-{KUBERNETES_VERSION}", (f"kubernetes-client {KUBERNETES_VERSION}.*",)),
+    "helm": ("helm", ("kubernetes-helm",)),
+    "prometheus": ("prometheus", ("prometheus >=2.33",)),
+    "docker-compose": ("docker-compose", ("docker-compose",)),
+}
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plumb"
+
+
+async def binary(name: str) -> Path:
+    """The path of a program: from $KUBEBUILDER_ASSETS if it is there, else from the cache."""
+    assets = os.environ.get("KUBEBUILDER_ASSETS")
+    if assets and (Path(assets) / name).is_file():
+        return Path(assets).absolute() / name
+    folder, packages = _SOURCES[name]
+    prefix = cache_folder() / folder
+    installed = prefix / ".installed"
+    if not installed.exists():
+        try:
+            prefix.mkdir(parents=True, exist_ok=True)
+            lock = prefix.with_name(f"{folder}.lock").open("w")
+        except OSError as error:
+            raise SandboxError(
+                f"Cannot write to {prefix}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
+            ) from error
+        with lock:
+            await _acquire(lock.fileno())
+            if not installed.exists():
+                await _install(name, packages, prefix)
+                installed.touch()
+    return prefix / "bin" / name
+
+
+async def _acquire(lock: int) -> None:
+    # Polled, since a thread blocked in flock would outlast Ctrl-C.
+    while True:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            await asyncio.sleep(0.2)
+
+
+async def _install(name: str, packages: tuple[str, ...], prefix: Path) -> None:
+    try:
+        import rattler
+        from rattler.exceptions import GatewayError, InstallerError, SolverError
+    except ImportError as error:
+        raise SandboxError(
+            f"Installing {name} needs the sandbox extra: pip install 'plumb-vpa[sandbox]'"
+        ) from error
+
+    downloads = cache_folder() / "downloads"
+    instead = (
+        f"Put {name} in a folder and set KUBEBUILDER_ASSETS to it (the sandbox needs etcd, "
+        "kube-apiserver, kube-controller-manager and kube-scheduler), or run Plumb in a "
+        "linux/amd64 container or virtual machine."
+    )
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            packages,
+            gateway=rattler.Gateway(cache_dir=downloads, show_progress=True),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads, show_progress=True)
+    except SolverError as error:
+        here = f"{platform.system()} {platform.machine()}"
+        raise SandboxError(f"conda-forge has no {name} for {here}. {instead}") from error
+    except (GatewayError, InstallerError) as error:
+        raise SandboxError(f"Cannot fetch {name} from conda-forge: {error}\n{instead}") from error

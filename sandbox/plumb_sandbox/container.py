@@ -1,0 +1,180 @@
+"""The life of one simulated container: running, OOM kills, exits and restarts."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from plumb_sandbox.api import Object
+from plumb_sandbox.script import Behaviour
+from plumb_sandbox.units import amount, timestamp
+
+# A container too big for its limit still runs this long, so that its run has a length.
+_SHORTEST_RUN = 1.0
+# A real kubelet backs off from 10 s to 5 min; tests and demos cannot wait for that.
+_BACKOFF = (0, 2, 4, 8)
+
+
+@dataclass(slots=True)
+class Container:
+    name: str
+    image: str
+    is_init: bool
+    restart_policy: str
+    restart_on_resize: frozenset[str]
+    # The three stages of a resize: in the spec, admitted by the node, in force.
+    desired: Object
+    allocated: Object
+    actual: Object
+    behaviour: Behaviour = Behaviour()
+    id: str = ""
+    started_at: float | None = None
+    restart_at: float | None = None
+    restarts: int = 0
+    crashes: int = 0
+    ready: bool = False
+    ended: Object = field(default_factory=dict)
+    ended_before: Object = field(default_factory=dict)
+
+    @classmethod
+    def from_spec(cls, spec: Object, pod_restart_policy: str, *, is_init: bool) -> "Container":
+        resources = spec.get("resources", {})
+        return cls(
+            name=spec["name"],
+            image=spec["image"],
+            is_init=is_init,
+            restart_policy=spec.get("restartPolicy", "Never" if is_init else pod_restart_policy),
+            restart_on_resize=frozenset(
+                policy["resourceName"]
+                for policy in spec.get("resizePolicy", [])
+                if policy["restartPolicy"] == "RestartContainer"
+            ),
+            desired=resources,
+            allocated=resources,
+            actual=resources,
+        )
+
+    @property
+    def runs_alongside(self) -> bool:
+        """False for an ordinary init container, which is over before the others start."""
+        return not self.is_init or self.restart_policy == "Always"
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.ended) and self.restart_at is None
+
+    @property
+    def changes_with_time(self) -> bool:
+        if self.started_at is None:
+            return self.restart_at is not None
+        script = self.behaviour
+        return (
+            (script.ready and not self.ready)
+            or script.exit_after is not None
+            or (bool(self.limit("memory")) and (script.memory_varies or self._over_limit(0)))
+        )
+
+    def limit(self, resource: str) -> int:
+        return amount(self.actual.get("limits", {}), resource)
+
+    def usage(self, now: float) -> tuple[int, int]:
+        """Millicores and bytes in use; neither can pass its limit."""
+        age = now - (self.started_at or now)
+        cpu, memory = self.behaviour.cpu_at(age), self.behaviour.memory_at(age)
+        return min(cpu, self.limit("cpu") or cpu), min(memory, self.limit("memory") or memory)
+
+    def start(self, now: float) -> None:
+        if self.ended:
+            self.restarts += 1
+            self.ended_before, self.ended = self.ended, {}
+        self.id = f"sandbox://{secrets.token_hex(32)}"
+        self.started_at, self.restart_at = now, None
+
+    def stop(self, now: float, exit_code: int = 0, reason: str = "") -> None:
+        self.restart_at = None
+        if self.started_at is None:
+            return
+        self.ended = {
+            "containerID": self.id,
+            "exitCode": exit_code,
+            "reason": reason or ("Error" if exit_code else "Completed"),
+            "startedAt": timestamp(self.started_at),
+            "finishedAt": timestamp(now),
+        }
+        self.started_at, self.ready = None, False
+
+    def exit(self, now: float, exit_code: int, reason: str = "") -> None:
+        """End the process, and restart it if the policy says so."""
+        self.stop(now, exit_code, reason)
+        if self.restart_policy == "Always" or (self.restart_policy == "OnFailure" and exit_code):
+            self.restart_at = now + _BACKOFF[min(self.crashes, len(_BACKOFF) - 1)]
+            self.crashes += 1
+
+    def oom_kill(self, now: float) -> None:
+        self.exit(now, 137, "OOMKilled")
+
+    def advance(self, now: float) -> bool:
+        """Let time pass, and say whether that changed anything."""
+        before = (self.started_at, self.ready)
+        script = self.behaviour
+        if self.started_at is not None:
+            age = now - self.started_at
+            if age >= _SHORTEST_RUN and self._over_limit(age):
+                self.oom_kill(now)
+            elif script.exit_after is not None and age >= script.exit_after:
+                self.exit(now, script.exit_code)
+        if self.restart_at is not None and now >= self.restart_at:
+            self.start(now)
+        if self.started_at is not None:
+            age = now - self.started_at
+            self.ready = script.ready and age >= script.ready_after and not self._over_limit(age)
+        return before != (self.started_at, self.ready)
+
+    def resize_error(self, now: float) -> str:
+        """Why the allocated resources cannot be put in force, if they cannot."""
+        limit = amount(self.allocated.get("limits", {}), "memory")
+        if self.started_at is None or not limit or self._resize_restarts():
+            return ""
+        used = self.usage(now)[1]
+        if limit < used:
+            return f"cannot lower the memory limit of {self.name} to {limit}: it uses {used}"
+        return ""
+
+    def actuate(self, now: float) -> None:
+        if self.started_at is not None and self._resize_restarts():
+            self.stop(now)
+            self.start(now)
+        self.actual = self.allocated
+
+    def status(self) -> Object:
+        last = self.ended_before
+        if self.started_at is not None:
+            state: Object = {"running": {"startedAt": timestamp(self.started_at)}}
+        elif self.finished:
+            state = {"terminated": self.ended}
+        else:
+            message = f"back-off restarting failed container={self.name}"
+            state = {"waiting": {"reason": "CrashLoopBackOff", "message": message}}
+            last = self.ended
+        return {
+            "name": self.name,
+            "image": self.image,
+            "imageID": f"sandbox://{self.image}",
+            "containerID": self.id,
+            "ready": self.ready or not self.runs_alongside,
+            "started": self.started_at is not None,
+            "restartCount": self.restarts,
+            "state": state,
+            "lastState": {"terminated": last} if last else {},
+            "resources": self.actual,
+            "allocatedResources": self.allocated.get("requests", {}),
+        }
+
+    def _over_limit(self, age: float) -> bool:
+        limit = self.limit("memory")
+        return bool(limit) and self.behaviour.memory_at(age) > limit
+
+    def _resize_restarts(self) -> bool:
+        return any(
+            self.actual.get(side, {}).get(resource) != self.allocated.get(side, {}).get(resource)
+            for side in ("requests", "limits")
+            for resource in self.restart_on_resize
+        )

@@ -1,0 +1,106 @@
+"""Real etcd, kube-apiserver, kube-controller-manager and kube-scheduler, on loopback."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+
+from plumb_sandbox.api import Api
+from plumb_sandbox.binaries import binary
+from plumb_sandbox.credentials import Credentials
+from plumb_sandbox.host import Host, Process
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+
+# No node lifecycle controller: simulated nodes send no heartbeats.
+_CONTROLLERS = (
+    "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,garbagecollector,"
+    "horizontalpodautoscaling,job,namespace,podgc,replicaset,replicationcontroller,resourcequota,"
+    "serviceaccount,statefulset"
+)
+# Rarer garbage collection trades memory for CPU.
+_GO_ENV = {"GOGC": "300"}
+
+
+class ControlPlane:
+    _api_server: Process
+
+    def __init__(
+        self,
+        host: Host,
+        credentials: Credentials,
+        feature_gates: Mapping[str, bool],
+        api_server_flags: Sequence[str],
+    ) -> None:
+        self._host = host
+        self._credentials = credentials
+        self._gates = [f"--feature-gates={gate}={on}" for gate, on in feature_gates.items()]
+        self._api_server_flags = api_server_flags
+        self._port = host.free_port()
+        self._etcd_url = f"http://127.0.0.1:{host.free_port()}"
+        self.url = f"https://127.0.0.1:{self._port}"
+        self.token = secrets.token_hex(16)
+        self.kubeconfig = credentials.kubeconfig("admin", self.url, self.token)
+        self.api = Api(self.url, self.token, credentials.client_context())
+
+    async def start_etcd(self) -> None:
+        peer = f"http://127.0.0.1:{self._host.free_port()}"
+        await self._spawn(
+            "etcd",
+            f"--data-dir={self._host.folder / 'etcd'}",
+            f"--listen-client-urls={self._etcd_url}",
+            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            "--unsafe-no-fsync",
+            # A lone member still waits out one election before it serves.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+            f"--quota-backend-bytes={8 << 30}",
+        )
+
+    async def start_api_server(self) -> None:
+        tokens = self._host.folder / "tokens.csv"
+        tokens.write_text(f"{self.token},admin,admin,system:masters\n")
+        key = self._credentials.key
+        self._api_server = await self._spawn(
+            "kube-apiserver",
+            f"--etcd-servers={self._etcd_url}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self._port}",
+            f"--tls-cert-file={self._credentials.certificate}",
+            f"--tls-private-key-file={key}",
+            f"--token-auth-file={tokens}",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--endpoint-reconciler-type=none",
+            "--disable-admission-plugins=TaintNodesByCondition",
+            "--enable-priority-and-fairness=false",
+            "--max-requests-inflight=2000",
+            "--max-mutating-requests-inflight=2000",
+            "--profiling=false",
+            *self._gates,
+            *self._api_server_flags,
+        )
+        await self._api_server.until_ready(lambda: self.api.request("GET", "/readyz"))
+
+    async def stop_api_server(self) -> None:
+        await self._api_server.kill()
+
+    async def start_controllers(self) -> None:
+        shared = [
+            f"--kubeconfig={self.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=2000",
+            "--kube-api-burst=4000",
+            *self._gates,
+        ]
+        await self._spawn("kube-controller-manager", f"--controllers={_CONTROLLERS}", *shared)
+        await self._spawn("kube-scheduler", *shared)
+
+    async def _spawn(self, program: str, *flags: str) -> Process:
+        return self._host.spawn(program, [await binary(program), *flags], _GO_ENV)

@@ -1,0 +1,131 @@
+"""The processes, ports and scratch folder that a sandbox holds on this machine."""
+
+import asyncio
+import os
+import random
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+
+from plumb_sandbox.errors import SandboxError
+from plumb_sandbox.waiting import eventually
+
+# Leads the process group of all children. Its input closes however the parent ends, kill -9
+# included. The kernel sends HUP to an orphaned group that has a stopped member.
+_REAPER = 'trap "" HUP; read _; rm -rf "$1"; kill -s KILL 0'
+# Below the ephemeral range, so that no outgoing connection takes a port before its server does.
+_PORTS = range(20000, 30000)
+
+
+class Process:
+    """A child whose output goes to a log file."""
+
+    def __init__(self, child: subprocess.Popen[bytes], log: Path) -> None:
+        self._child = child
+        self.log = log
+        self.pid = child.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
+    def signal(self, number: signal.Signals) -> None:
+        self._child.send_signal(number)
+
+    async def wait(self, timeout: float = 60) -> int:
+        await eventually(
+            lambda: self.exit_code is not None, timeout=timeout, what=f"{self.log.stem} to exit"
+        )
+        return self._child.returncode
+
+    async def kill(self) -> None:
+        self._child.kill()
+        await self.wait()
+
+    def tail(self, lines: int = 40) -> str:
+        return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
+
+    async def until_ready(self, probe: Callable[[], Awaitable[object]]) -> None:
+        """Wait for `probe` to hold; fail at once, with the log, if the process ends first."""
+
+        async def ready() -> object:
+            if self.exit_code is not None:
+                raise SandboxError(f"{self.log.stem} exited with {self.exit_code}:\n{self.tail()}")
+            return await probe()
+
+        try:
+            await eventually(ready, timeout=120, what=f"{self.log.stem} to be ready")
+        except TimeoutError as error:
+            raise SandboxError(f"{error}\n{self.tail()}") from error
+
+
+class Host:
+    """Hands out processes and ports, and takes them all back on `close` or the parent's death."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="plumb-sandbox-"))
+        self._reaper = subprocess.Popen(
+            ["/bin/sh", "-c", _REAPER, "plumb-sandbox-reaper", self.folder],
+            stdin=subprocess.PIPE,
+            process_group=0,
+        )
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._claims: list[socket.socket] = []
+
+    def free_port(self) -> int:
+        """A loopback TCP port that no other sandbox will pick while this one lives."""
+        for port in random.SystemRandom().sample(_PORTS, 200):
+            # Holding the UDP port of the same number is the lock between sandboxes.
+            claim = socket.socket(type=socket.SOCK_DGRAM)
+            try:
+                claim.bind(("127.0.0.1", port))
+                with socket.socket() as trial:
+                    trial.bind(("127.0.0.1", port))
+            except OSError:
+                claim.close()
+                continue
+            self._claims.append(claim)
+            return port
+        raise SandboxError(f"No free port between {_PORTS.start} and {_PORTS.stop}.")
+
+    def spawn(
+        self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
+    ) -> Process:
+        log = self.folder / f"{name}.log"
+        with log.open("ab") as output:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **(env or {})},
+                process_group=self._reaper.pid,
+            )
+        self._children.append(child)
+        return Process(child, log)
+
+    async def run(
+        self, command: Sequence[str | Path], env: Mapping[str, str], stdin: str = ""
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a command to its end without stalling the simulated nodes."""
+        return await asyncio.to_thread(
+            subprocess.run,
+            command,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            env={**os.environ, **env},
+            process_group=self._reaper.pid,
+        )
+
+    def close(self) -> None:
+        for child in self._children:
+            child.kill()
+        for child in self._children:
+            child.wait()
+        self._reaper.communicate()
+        for claim in self._claims:
+            claim.close()
