@@ -1,0 +1,37 @@
+"""Status conditions. Two services write them, so each replaces only the types it owns."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from plumb_common.objects.meta import Wire
+from plumb_common.times import format_time
+
+
+class Condition(Wire):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.status == "True"
+
+
+def condition(type: str, holds: bool = True, reason: str = "", message: str = "") -> Condition:
+    return Condition(type, str(holds), reason, message)
+
+
+def merge_conditions(
+    current: Iterable[Condition], owned: Collection[str], wanted: Iterable[Condition], now: float
+) -> tuple[Condition, ...]:
+    """Replace the owned types with `wanted`. A transition time moves only when a status flips."""
+    before = {old.type: old for old in current}
+    merged = {type: old for type, old in before.items() if type not in owned}
+    for new in wanted:
+        old = before.get(new.type)
+        since = old.last_transition_time if old and old.status == new.status else None
+        merged[new.type] = replace(new, last_transition_time=since or format_time(now))
+    return tuple(merged[type] for type in sorted(merged))

@@ -1,0 +1,224 @@
+"""A thin API client: bytes in and out, with rate limiting, retries and fresh credentials."""
+
+import asyncio
+import os
+import random
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from typing import Any, Self
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+from kubernetes_asyncio.config import ConfigException, load_incluster_config, load_kube_config
+from prometheus_client import Counter
+from yaml import YAMLError
+
+from plumb_common.kube.errors import ApiError, CredentialsError, UnreachableError
+from plumb_common.objects.meta import Resource, Wire
+from plumb_common.token_bucket import TokenBucket
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+
+PAGE_SIZE = 500
+_LONGEST_RETRY_DELAY = 10.0
+
+_REQUESTS = Counter(
+    "plumb_api_requests_total", "Requests to the Kubernetes API server", ["method", "code"]
+)
+
+
+class _ListMeta(Wire):
+    resource_version: str = ""
+    continue_token: str = msgspec.field(default="", name="continue")
+
+
+class Page(Wire):
+    """Items stay undecoded, so that one unreadable object cannot spoil a list."""
+
+    metadata: _ListMeta = _ListMeta()
+    items: list[msgspec.Raw] | None = None
+
+
+def backoff(failures: int, longest: float = _LONGEST_RETRY_DELAY) -> float:
+    return min(0.25 * 2.0 ** min(failures, 20), longest) * random.uniform(0.5, 1.0)
+
+
+async def _load_configuration(kubeconfig: str, context: str) -> Configuration:
+    configuration = Configuration()
+    # Unlimited, so that open watches can never starve writes and lease renewals.
+    configuration.connection_pool_maxsize = 0
+    named = kubeconfig or os.environ.get("KUBECONFIG")
+    try:
+        if not (named or context) and "KUBERNETES_SERVICE_HOST" in os.environ:
+            load_incluster_config(configuration)
+        else:
+            await load_kube_config(named, context or None, configuration, persist_config=False)
+    except (ConfigException, OSError, YAMLError) as error:
+        source = named or "the default kubeconfig"
+        raise CredentialsError(f"cannot load {source}: {error}") from error
+    return configuration
+
+
+class Client:
+    """Raises ApiError for every failed call, including an unreachable server."""
+
+    def __init__(
+        self, configuration: Configuration, source: tuple[str, str], limit: TokenBucket
+    ) -> None:
+        self.host = str(configuration.host)
+        # Called just before each write; leader election makes it raise once the lease is in doubt.
+        self.before_write: Callable[[], None] = lambda: None
+        self._configuration = configuration
+        self._source = source
+        self._limit = limit
+        self._transport = RESTClientObject(configuration)
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(
+        cls, kubeconfig: str = "", context: str = "", *, qps: float = 0, burst: float = 1
+    ) -> AsyncIterator[Self]:
+        configuration = await _load_configuration(kubeconfig, context)
+        client = cls(configuration, (kubeconfig, context), TokenBucket(qps, burst))
+        try:
+            yield client
+        finally:
+            await client._transport.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+        timeout: float = 30,
+        retries: int = 3,
+        urgent: bool = False,
+        fenced: bool = True,
+    ) -> bytes:
+        """Return the response body. An `urgent` call does not queue behind the rate limit.
+
+        A read is retried after any passing failure; a write only if the server asked for that,
+        since otherwise it may have taken effect.
+        """
+        data = None if body is None else msgspec.json.encode(body)
+        headers = {"Accept": accept, "Content-Type": content_type}
+        deadline = aiohttp.ClientTimeout(total=timeout)
+        attempt = 0
+        while True:
+            if not urgent and (delay := self._limit.reserve(time.monotonic())):
+                await asyncio.sleep(delay)
+            if fenced and method != "GET":
+                self.before_write()
+            try:
+                async with self._open(method, path, params, headers, data, deadline) as response:
+                    return await response.read()
+            except ApiError as error:
+                unapplied = error.status == HTTPStatus.UNAUTHORIZED or error.retry_after is not None
+                if attempt >= retries or not (unapplied or (method == "GET" and error.passing)):
+                    raise
+                await asyncio.sleep(
+                    min(error.retry_after or backoff(attempt), _LONGEST_RETRY_DELAY)
+                )
+            attempt += 1
+
+    async def get(self, path: str, **options: Any) -> bytes:
+        return await self.request("GET", path, **options)
+
+    async def get_if_exists(self, path: str, **options: Any) -> bytes | None:
+        try:
+            return await self.get(path, **options)
+        except ApiError as error:
+            if error.not_found:
+                return None
+            raise
+
+    async def merge_patch(self, path: str, patch: Any, **options: Any) -> bytes:
+        return await self.request("PATCH", path, patch, content_type=MERGE_PATCH, **options)
+
+    async def pages(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        params: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> AsyncIterator[Page]:
+        query = {"limit": str(PAGE_SIZE), **(params or {})}
+        while True:
+            body = await self.get(resource.path(namespace), params=query, timeout=60, **options)
+            try:
+                page = msgspec.json.decode(body, type=Page)
+            except ValueError as error:
+                raise UnreachableError(f"the answer is not a list: {error}") from error
+            yield page
+            if not page.metadata.continue_token:
+                return
+            query["continue"] = page.metadata.continue_token
+
+    async def stream_lines(
+        self, path: str, params: Mapping[str, str], silence: float
+    ) -> AsyncGenerator[bytes, None]:
+        """Yield an empty line once the watch is open, then its lines, however long they are."""
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
+        async with self._open("GET", path, params, {"Accept": JSON}, None, timeout) as response:
+            yield b""
+            unfinished = b""
+            async for chunk in response.content.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in lines:
+                    yield line
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        headers: dict[str, str],
+        data: bytes | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        # Compression would cost both ends more CPU than it saves inside a cluster.
+        headers = {**headers, "User-Agent": "plumb", "Accept-Encoding": "identity"}
+        if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
+            headers["Authorization"] = token.strip()
+        try:
+            async with self._transport.pool_manager.request(
+                method,
+                self.host + path,
+                params=params,
+                headers=headers,
+                data=data,
+                timeout=timeout,
+                allow_redirects=False,
+                proxy=self._transport.proxy,
+                server_hostname=self._transport.server_hostname,
+            ) as response:
+                _REQUESTS.labels(method, response.status).inc()
+                if response.status == HTTPStatus.UNAUTHORIZED:
+                    await self._reload_credentials()
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    retry_after = response.headers.get("Retry-After", "")
+                    raise ApiError.from_response(
+                        response.status, await response.read(), retry_after
+                    )
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            _REQUESTS.labels(method, "error").inc()
+            raise UnreachableError(str(error) or "the request timed out") from error
+
+    async def _reload_credentials(self) -> None:
+        """Pick up a rotated token file, or ask an exec plugin for a new token."""
+        try:
+            self._configuration = await _load_configuration(*self._source)
+        except CredentialsError as error:
+            raise ApiError(HTTPStatus.UNAUTHORIZED, str(error)) from error

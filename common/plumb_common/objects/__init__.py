@@ -1,0 +1,1 @@
+"""Small typed records of API objects, and the decoders that make them."""

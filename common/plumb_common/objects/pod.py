@@ -1,0 +1,139 @@
+"""The parts of a pod that sizing, budgets and OOM detection need."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from plumb_common.objects.meta import EMPTY, OwnerReference, Record, Wire
+from plumb_common.objects.selectors import NodeSelectorTerm
+from plumb_common.quantity import Amounts
+
+
+class Resources(Record):
+    requests: Amounts = EMPTY
+    limits: Amounts = EMPTY
+
+
+NO_RESOURCES = Resources()
+
+
+class Role(StrEnum):
+    APP = "app"
+    SIDECAR = "sidecar"  # an init container with restartPolicy Always
+    INIT = "init"
+
+
+class Container(Record):
+    name: str
+    resources: Resources = NO_RESOURCES
+    role: Role = Role.APP
+    index: int = 0  # within spec.containers or spec.initContainers
+    restarts_on_resize: tuple[str, ...] = ()  # resources whose resizePolicy is RestartContainer
+
+    @property
+    def path(self) -> str:
+        return f"/spec/{'containers' if self.role is Role.APP else 'initContainers'}/{self.index}"
+
+
+class Termination(Record):
+    reason: str
+    started: float | None
+    finished: float | None
+    container_id: str = ""
+
+    @property
+    def oom_killed(self) -> bool:
+        return self.reason == "OOMKilled"
+
+
+class ContainerStatus(Record):
+    name: str
+    resources: Resources | None = None  # what the kubelet has applied, where it reports that
+    restart_count: int = 0
+    running_since: float | None = None
+    terminated: Termination | None = None
+    last_terminated: Termination | None = None
+
+
+class Toleration(Wire):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class Placement(Record):
+    """What decides which nodes and quotas apply to a pod. Hashable."""
+
+    node_selector: tuple[tuple[str, str], ...] = ()
+    required_node_terms: tuple[NodeSelectorTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    priority_class: str = ""
+    has_deadline: bool = False
+
+
+class ResizeCondition(Record):
+    reason: str
+    message: str
+    since: float | None
+    observed_generation: int = 0
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    UNKNOWN = "Unknown"
+
+
+class Pod(Record):
+    namespace: str
+    name: str  # empty at admission when the API server has yet to generate it
+    containers: tuple[Container, ...]  # app containers, then init containers, each in spec order
+    uid: str = ""
+    generation: int = 0
+    owner: OwnerReference | None = None
+    labels: Mapping[str, str] = EMPTY
+    annotations: Mapping[str, str] = EMPTY  # only those that Plumb reads
+    has_annotations: bool = False
+    created: float = 0.0
+    deleting: bool = False
+    node: str = ""
+    placement: Placement = Placement()
+    restart_policy: str = "Always"
+    pod_resources: Resources = NO_RESOURCES
+    overhead: Amounts = EMPTY
+    phase: Phase = Phase.PENDING
+    started: float | None = None
+    ready_since: float | None = None
+    unschedulable: bool = False
+    statuses: tuple[ContainerStatus, ...] = ()
+    resize_pending: ResizeCondition | None = None
+    resize_in_progress: ResizeCondition | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED
+
+    @property
+    def active(self) -> bool:
+        return not (self.finished or self.deleting)
+
+    @property
+    def ready(self) -> bool:
+        return self.ready_since is not None
+
+    @property
+    def long_running_containers(self) -> list[Container]:
+        return [container for container in self.containers if container.role is not Role.INIT]
+
+    def container(self, name: str) -> Container | None:
+        return next((container for container in self.containers if container.name == name), None)
+
+    def status_of(self, name: str) -> ContainerStatus | None:
+        return next((status for status in self.statuses if status.name == name), None)
+
+    def resources_in_force(self, container: Container) -> Resources:
+        """Return what the kubelet reports, which lags the spec during a resize, else the spec."""
+        status = self.status_of(container.name)
+        return status.resources if status and status.resources else container.resources

@@ -1,0 +1,216 @@
+"""Decodes pod JSON into Pod records."""
+
+from datetime import datetime
+from functools import lru_cache
+from sys import intern
+
+import msgspec
+
+from plumb_common.objects.meta import Kind, ObjectMeta, Resource, Wire, decoder, shared, shared_map
+from plumb_common.objects.pod import (
+    NO_RESOURCES,
+    Container,
+    ContainerStatus,
+    Phase,
+    Placement,
+    Pod,
+    ResizeCondition,
+    Resources,
+    Role,
+    Termination,
+    Toleration,
+)
+from plumb_common.objects.selectors import NodeSelectorTerm
+from plumb_common.quantity import WireQuantity, parse_amounts
+from plumb_common.times import epoch
+
+_Pairs = tuple[tuple[str, WireQuantity], ...]
+
+
+class WireResources(Wire):
+    requests: dict[str, WireQuantity] | None = None
+    limits: dict[str, WireQuantity] | None = None
+
+
+class _ResizePolicy(Wire):
+    resource_name: str = ""
+    restart_policy: str = ""
+
+
+class _Container(Wire):
+    name: str = ""
+    resources: WireResources | None = None
+    restart_policy: str = ""
+    resize_policy: tuple[_ResizePolicy, ...] = ()
+
+
+class _NodeSelector(Wire):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class _NodeAffinity(Wire):
+    required_during_scheduling_ignored_during_execution: _NodeSelector = _NodeSelector()
+
+
+class _Affinity(Wire):
+    node_affinity: _NodeAffinity = _NodeAffinity()
+
+
+class WirePodSpec(Wire):
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    node_name: str = ""
+    node_selector: dict[str, str] | None = None
+    affinity: _Affinity = _Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    priority_class_name: str = ""
+    active_deadline_seconds: int | None = None
+    restart_policy: str = "Always"
+    resources: WireResources | None = None
+    overhead: dict[str, WireQuantity] | None = None
+
+
+class _Run(Wire):
+    reason: str = ""
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    container_id: str = msgspec.field(default="", name="containerID")
+
+
+class _State(Wire):
+    running: _Run | None = None
+    terminated: _Run | None = None
+
+
+class _ContainerStatus(Wire):
+    name: str = ""
+    resources: WireResources | None = None
+    restart_count: int = 0
+    state: _State = _State()
+    last_state: _State = _State()
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+    observed_generation: int = 0
+
+
+class _Status(Wire):
+    phase: Phase = Phase.PENDING
+    start_time: datetime | None = None
+    conditions: tuple[_Condition, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class WirePod(Wire):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: WirePodSpec = WirePodSpec()
+    status: _Status = _Status()
+
+
+@lru_cache(maxsize=16384)
+def _shared_resources(requests: _Pairs, limits: _Pairs) -> Resources:
+    return Resources(parse_amounts(dict(requests)), parse_amounts(dict(limits)))
+
+
+def to_resources(wire: WireResources | None) -> Resources:
+    if wire is None or not (wire.requests or wire.limits):
+        return NO_RESOURCES
+    return _shared_resources(
+        tuple((wire.requests or {}).items()), tuple((wire.limits or {}).items())
+    )
+
+
+def _container(wire: _Container, role: Role, index: int) -> Container:
+    restarts = [
+        p.resource_name for p in wire.resize_policy if p.restart_policy == "RestartContainer"
+    ]
+    return Container(intern(wire.name), to_resources(wire.resources), role, index, tuple(restarts))
+
+
+def to_containers(spec: WirePodSpec) -> tuple[Container, ...]:
+    apps = [_container(wire, Role.APP, index) for index, wire in enumerate(spec.containers)]
+    inits = [
+        _container(wire, Role.SIDECAR if wire.restart_policy == "Always" else Role.INIT, index)
+        for index, wire in enumerate(spec.init_containers)
+    ]
+    return (*apps, *inits)
+
+
+def to_placement(spec: WirePodSpec) -> Placement:
+    required = spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution
+    return shared(
+        Placement(
+            node_selector=tuple((spec.node_selector or {}).items()),
+            required_node_terms=required.node_selector_terms,
+            tolerations=spec.tolerations,
+            priority_class=spec.priority_class_name,
+            has_deadline=spec.active_deadline_seconds is not None,
+        )
+    )
+
+
+def _termination(run: _Run | None) -> Termination | None:
+    if run is None:
+        return None
+    return Termination(run.reason, epoch(run.started_at), epoch(run.finished_at), run.container_id)
+
+
+def _container_status(wire: _ContainerStatus) -> ContainerStatus:
+    resources = to_resources(wire.resources)
+    return ContainerStatus(
+        name=intern(wire.name),
+        resources=None if resources is NO_RESOURCES else resources,
+        restart_count=wire.restart_count,
+        running_since=epoch(wire.state.running.started_at) if wire.state.running else None,
+        terminated=_termination(wire.state.terminated),
+        last_terminated=_termination(wire.last_state.terminated),
+    )
+
+
+def _resize_condition(wire: _Condition | None) -> ResizeCondition | None:
+    if wire is None:
+        return None
+    since = epoch(wire.last_transition_time)
+    return ResizeCondition(wire.reason, wire.message, since, wire.observed_generation)
+
+
+def to_pod(wire: WirePod) -> Pod:
+    meta, spec, status = wire.metadata, wire.spec, wire.status
+    holding = {c.type: c for c in status.conditions if c.status == "True"}
+    ready = holding.get("Ready")
+    return Pod(
+        namespace=intern(meta.namespace),
+        name=meta.name,
+        containers=to_containers(spec),
+        uid=meta.uid,
+        generation=meta.generation,
+        owner=meta.controller,
+        labels=shared_map(meta.labels),
+        annotations=meta.kept_annotations,
+        has_annotations=bool(meta.annotations),
+        created=meta.created,
+        deleting=meta.deletion_timestamp is not None,
+        node=intern(spec.node_name),
+        placement=to_placement(spec),
+        restart_policy=intern(spec.restart_policy),
+        pod_resources=to_resources(spec.resources),
+        overhead=shared_map(parse_amounts(spec.overhead)),
+        phase=status.phase,
+        started=epoch(status.start_time),
+        ready_since=(epoch(ready.last_transition_time) or meta.created) if ready else None,
+        unschedulable=any(c.reason == "Unschedulable" for c in status.conditions),
+        statuses=tuple(
+            map(_container_status, status.container_statuses + status.init_container_statuses)
+        ),
+        resize_pending=_resize_condition(holding.get("PodResizePending")),
+        resize_in_progress=_resize_condition(holding.get("PodResizeInProgress")),
+    )
+
+
+PODS = Kind(Resource("v1", "pods", "Pod"), decoder(WirePod, to_pod))

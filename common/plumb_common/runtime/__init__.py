@@ -1,0 +1,1 @@
+"""What turns a coroutine into a service: flags, logs, probes and signals."""

@@ -1,0 +1,180 @@
+"""Plumb's own settings: an annotation on the autoscaler, else on its namespace, else a flag.
+
+Each field below is both `--field-name` and `plumb.autoscaling/field-name`.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, Self
+
+from plumb_common.flags import Flag, amount, boolean, comma_list, declared_flags, flag, number
+from plumb_common.quantity import CPU, MEMORY
+from plumb_common.windows import Window, parse_windows
+
+PREFIX = "plumb.autoscaling/"
+MAX_VALUE_LENGTH = 2048
+
+
+class LimitRule(StrEnum):
+    PROPORTIONAL = "proportional"
+    KEEP = "keep"
+    NEVER_LOWER = "never-lower"
+    RATIO = "ratio"
+
+
+@dataclass(frozen=True)
+class LimitPolicy:
+    rule: LimitRule
+    ratio: Fraction = Fraction(1)  # limit over request, for RATIO
+
+
+def limit_policy(text: str) -> LimitPolicy:
+    rule, colon, ratio = text.lower().partition(":")
+    if rule == LimitRule.RATIO and colon:
+        return LimitPolicy(LimitRule.RATIO, Fraction(str(number(1, 1000)(ratio))))
+    if colon or rule == LimitRule.RATIO or rule not in list(LimitRule):
+        raise ValueError(f"{text!r} is not one of proportional, keep, never-lower, ratio:N")
+    return LimitPolicy(LimitRule(rule))
+
+
+_LIMIT_POLICY_HELP = (
+    "How the {} limit follows the request: proportional, keep, never-lower, ratio:N"
+)
+
+
+@dataclass(frozen=True)
+class RecommendingSettings:
+    """Read by the recommender."""
+
+    target_cpu_percentile: float = flag(
+        number(0, 1), "0.9", "Usage percentile behind the CPU target", per_container=True
+    )
+    target_memory_percentile: float = flag(
+        number(0, 1),
+        "0.9",
+        "Percentile of daily peaks behind the memory target",
+        per_container=True,
+    )
+    recommendation_margin_fraction: float = flag(
+        number(0, 100), "0.15", "Safety margin, as a fraction of usage", per_container=True
+    )
+
+
+@dataclass(frozen=True)
+class SizingSettings:
+    """Read by the webhook and the updater, which need the same flags."""
+
+    cpu_limit_policy: LimitPolicy = flag(
+        limit_policy, "proportional", _LIMIT_POLICY_HELP.format("CPU"), per_container=True
+    )
+    memory_limit_policy: LimitPolicy = flag(
+        limit_policy, "proportional", _LIMIT_POLICY_HELP.format("memory"), per_container=True
+    )
+    cpu_limit_ceiling: int | None = flag(
+        amount(CPU), "", "Highest CPU limit that Plumb sets", per_container=True
+    )
+    memory_limit_ceiling: int | None = flag(
+        amount(MEMORY), "", "Highest memory limit that Plumb sets", per_container=True
+    )
+    fit_to_cluster: bool = flag(
+        boolean, "true", "Cap pods to the nodes they may run on and to ResourceQuotas"
+    )
+    override_hpa: bool = flag(
+        boolean, "false", "Also resize a resource whose utilisation an HPA scales on"
+    )
+    size_injected_sidecars: bool = flag(
+        boolean, "false", "Size containers that a later webhook injects"
+    )
+    clamp_unrecommended: bool = flag(
+        boolean, "false", "Hold containers with no recommendation to minAllowed and maxAllowed"
+    )
+
+    def limit_policy(self, resource: str) -> LimitPolicy:
+        return self.cpu_limit_policy if resource == CPU else self.memory_limit_policy
+
+    def limit_ceiling(self, resource: str) -> int | None:
+        return self.cpu_limit_ceiling if resource == CPU else self.memory_limit_ceiling
+
+
+@dataclass(frozen=True)
+class DisruptionSettings:
+    """Read by the updater."""
+
+    update_windows: tuple[Window, ...] = flag(
+        parse_windows,
+        "",
+        "When pods may be evicted or restarted, like 'Mon-Fri 22:00-06:00 Europe/Berlin; Sun "
+        "00:00-24:00'. Empty means always",
+    )
+    spare_running_jobs: bool = flag(boolean, "false", "Never evict or restart a running Job pod")
+
+
+@dataclass(frozen=True)
+class Settings(RecommendingSettings, SizingSettings, DisruptionSettings):
+    @classmethod
+    def from_flags(cls, flags: object) -> Self:
+        names = (field.name for field in dataclasses.fields(cls))
+        return cls(**{name: getattr(flags, name) for name in names if hasattr(flags, name)})
+
+
+SETTINGS: Mapping[str, Flag] = dict(declared_flags(Settings))
+
+
+@dataclass(frozen=True, eq=False)
+class ResolvedSettings:
+    """The settings in force for one autoscaler. Compared and hashed by identity."""
+
+    general: Settings = Settings()
+    containers: Mapping[str, Settings] = dataclasses.field(default_factory=dict)
+    # Annotation to what is wrong with it. Such an annotation is passed over.
+    problems: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def of(self, container: str) -> Settings:
+        return self.containers.get(container, self.general)
+
+    def overridden_by(self, annotations: Mapping[str, str]) -> "ResolvedSettings":
+        if not annotations:
+            return self
+        ours = tuple(pair for pair in annotations.items() if pair[0].startswith(PREFIX))
+        return _override(self, ours) if ours else self
+
+
+@lru_cache(maxsize=4096)
+def _override(base: ResolvedSettings, annotations: tuple[tuple[str, str], ...]) -> ResolvedSettings:
+    changes: dict[str, dict[str, Any]] = {}
+    problems = dict(base.problems)
+    for annotation, text in annotations:
+        name = annotation.removeprefix(PREFIX)
+        try:
+            for container, value in _parse_setting(name, text).items():
+                changes.setdefault(container, {})[name.replace("-", "_")] = value
+        except ValueError as error:
+            problems[annotation] = str(error)
+    general = changes.pop("", {})
+    containers = {
+        name: dataclasses.replace(base.of(name), **(general | changes.get(name, {})))
+        for name in (*base.containers, *changes)
+    }
+    return ResolvedSettings(dataclasses.replace(base.general, **general), containers, problems)
+
+
+def _parse_setting(name: str, text: str) -> dict[str, Any]:
+    """Return values by container, such as "0.9, proxy=0.99"; the key "" is for all others."""
+    declared = SETTINGS.get(name)
+    if declared is None:
+        raise ValueError(f"unknown setting; the settings are {', '.join(SETTINGS)}")
+    if len(text) > MAX_VALUE_LENGTH:
+        raise ValueError(f"longer than {MAX_VALUE_LENGTH} characters")
+    if not declared.per_container:
+        return {"": declared.parse(text.strip())}
+    values = {}
+    for entry in comma_list(text) or ("",):
+        container, _, value = (part.strip() for part in entry.rpartition("="))
+        if container in values:
+            raise ValueError(f"{text!r} has two values for {container or 'all containers'}")
+        values[container] = declared.parse(value)
+    return values

@@ -1,0 +1,1 @@
+"""The one sizing function, which the webhook and the updater share."""
