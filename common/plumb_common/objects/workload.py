@@ -20,6 +20,14 @@ from plumb_common.objects.pod import Container, Placement
 from plumb_common.objects.pod_wire import WirePodSpec, to_containers, to_placement
 
 
+class JobState(Record):
+    wanted_pods: int
+    # A Job counts an evicted pod as a failure, unless its podFailurePolicy says otherwise.
+    eviction_is_failure: bool = True
+    failures: int = 0
+    backoff_limit: int = 0  # 0 too where one eviction may end the Job or go unreplaced
+
+
 class Workload(Record):
     namespace: str
     name: str
@@ -32,6 +40,7 @@ class Workload(Record):
     replicas: int | None = None  # how many pods it wants; None for jobs and unscalable kinds
     containers: tuple[Container, ...] = ()  # of the pod template; empty for custom kinds
     placement: Placement = Placement()
+    job: JobState | None = None
 
     @property
     def ref(self) -> Ref:
@@ -50,14 +59,39 @@ class _JobTemplate(Wire):
     spec: _JobSpec = _JobSpec()
 
 
+class _ConditionPattern(Wire):
+    type: str = ""
+
+
+class _FailureRule(Wire):
+    action: str = ""
+    on_pod_conditions: tuple[_ConditionPattern, ...] | None = None
+
+
+class _FailurePolicy(Wire):
+    rules: tuple[_FailureRule, ...] = ()
+
+
+class _Uncounted(Wire):
+    failed: tuple[str, ...] = ()
+
+
 class _Spec(Wire):
     replicas: int | None = None
     template: _PodTemplate = _PodTemplate()
     job_template: _JobTemplate | None = None
+    parallelism: int = 1
+    completions: int | None = None
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: _FailurePolicy = _FailurePolicy()
 
 
 class _Status(Wire):
     desired_number_scheduled: int | None = None
+    succeeded: int = 0
+    failed: int = 0
+    uncounted_terminated_pods: _Uncounted = _Uncounted()
 
 
 class WireWorkload(Wire):
@@ -66,8 +100,29 @@ class WireWorkload(Wire):
     status: _Status = _Status()
 
 
+def _job_state(spec: _Spec, status: _Status) -> JobState:
+    if spec.completions is None and status.succeeded:  # A work queue that is draining.
+        return JobState(wanted_pods=0)
+    wanted = spec.parallelism
+    if spec.completions is not None:
+        wanted = min(wanted, spec.completions - status.succeeded)
+    for rule in spec.pod_failure_policy.rules:  # The first rule that matches decides.
+        on_eviction = _ConditionPattern("DisruptionTarget") in (rule.on_pod_conditions or ())
+        if rule.action == "Ignore" and on_eviction:
+            return JobState(wanted, eviction_is_failure=False)
+        if rule.action.startswith("Fail") and (on_eviction or not rule.on_pod_conditions):
+            return JobState(wanted)
+    limit, per_index = spec.backoff_limit, spec.backoff_limit_per_index
+    return JobState(
+        wanted,
+        failures=status.failed + len(status.uncounted_terminated_pods.failed),
+        backoff_limit=limit if per_index is None else min(limit, per_index),
+    )
+
+
 def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
     meta, spec = wire.metadata, wire.spec
+    is_job = (resource.api_version, resource.kind) == ("batch/v1", "Job")
     pod_spec = (spec.job_template.spec if spec.job_template else spec).template.spec
     return Workload(
         namespace=intern(meta.namespace),
@@ -81,6 +136,7 @@ def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
         replicas=wire.status.desired_number_scheduled if spec.replicas is None else spec.replicas,
         containers=to_containers(pod_spec),
         placement=to_placement(pod_spec),
+        job=_job_state(spec, wire.status) if is_job else None,
     )
 
 
