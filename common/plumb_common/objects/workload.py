@@ -40,6 +40,7 @@ class Workload(Record):
     replicas: int | None = None  # how many pods it wants; None for jobs and unscalable kinds
     containers: tuple[Container, ...] = ()  # of the pod template; empty for custom kinds
     placement: Placement = Placement()
+    parallelism: int = 1  # how many pods a Job runs at once
     job: JobState | None = None
 
     @property
@@ -77,6 +78,7 @@ class _Uncounted(Wire):
 
 
 class _Spec(Wire):
+    parallelism: int = 1
     replicas: int | None = None
     template: _PodTemplate = _PodTemplate()
     job_template: _JobTemplate | None = None
@@ -136,6 +138,7 @@ def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
         replicas=wire.status.desired_number_scheduled if spec.replicas is None else spec.replicas,
         containers=to_containers(pod_spec),
         placement=to_placement(pod_spec),
+        parallelism=spec.parallelism,
         job=_job_state(spec, wire.status) if is_job else None,
     )
 

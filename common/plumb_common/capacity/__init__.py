@@ -1,0 +1,1 @@
+"""What fits: the nodes, node groups, cluster limits and quotas that bound a pod."""

@@ -1,0 +1,112 @@
+"""How large a pod may be, and whether there is room for it to grow now."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from plumb_common.capacity.cap import Cap
+from plumb_common.capacity.flags import CapacityFlags
+from plumb_common.capacity.node_caps import allowed_shapes, node_caps
+from plumb_common.capacity.occupancy import Size, resident_key
+from plumb_common.capacity.pod_totals import held_totals, pod_totals
+from plumb_common.capacity.quotas import Quotas
+from plumb_common.capacity.room import (
+    Reservations,
+    Room,
+    describe_size,
+    room_on_any_node,
+    room_on_new_node,
+    room_on_own_node,
+)
+from plumb_common.capacity.shapes import Shapes
+from plumb_common.capacity.supply import Supply
+from plumb_common.cluster import Cluster
+from plumb_common.model import Autoscaler
+from plumb_common.objects.pod import Pod, Resources
+from plumb_common.store import Store
+
+
+class Fit:
+    """Fill it with `plumb_common.kube.capacity.fit_informers`, or put records in its stores."""
+
+    def __init__(self, cluster: Cluster, flags: CapacityFlags) -> None:
+        self.supply = Supply(flags)
+        self._cluster = cluster
+        self._shapes = Shapes(cluster, self.supply)
+        self._quotas = Quotas(cluster)
+        self.nodes = self.supply.nodes
+        self.quotas = self._quotas.store
+
+    @property
+    def stores(self) -> list[Store[Any]]:
+        """The stores that are watched whole; `supply.statuses` is watched by name."""
+        return [self.nodes, self.quotas, self.supply.node_pools]
+
+    def caps_for(
+        self, pod: Pod, autoscaler: Autoscaler, wanted: Resources | None = None
+    ) -> Sequence[Cap]:
+        """Return every ceiling on the pod's `pod_totals`; several may bound the same value.
+
+        `wanted` is the totals before capping, by default those of the recommendation. It picks
+        among node shapes. A pod that the cluster does not hold yet is taken to be at admission.
+        """
+        stored = self._stored(pod)
+        requests = (wanted or _recommended_totals(pod, autoscaler)).requests
+        node = self.nodes.get("", pod.node)
+        # At admission, a node name was written in the template and binds for good.
+        pinned_to = node if stored is None or resident_key(pod) else None
+        allowed = allowed_shapes(self._shapes, pod, pinned_to, requests)
+        running_on = node if stored else None
+        return [
+            *node_caps(self._shapes, stored or pod, allowed, running_on, Size.of(requests)),
+            *self._quotas.caps(stored or pod, autoscaler.target, exists=stored is not None),
+        ]
+
+    def room_for(
+        self,
+        pod: Pod,
+        wanted: Resources,
+        reserved: Reservations,
+        now: float,
+        *,
+        in_place: bool = False,
+    ) -> Room:
+        """Tell whether the pod's replacement, with these `pod_totals`, has somewhere to go.
+
+        The result is false if not, and its `reason` says why. Make one Reservations for each pass,
+        and `add` the result on acting. With `in_place`, only the pod's own node will do.
+        """
+        if reason := self._quotas.obstacle(pod, wanted, reserved.on_quotas, in_place=in_place):
+            return Room(reason)
+        room = self._node_room(pod, wanted, reserved, now, in_place=in_place)
+        return replace(room, on_quotas=self._quotas.growth(pod, wanted)) if room else room
+
+    def _node_room(
+        self, pod: Pod, wanted: Resources, reserved: Reservations, now: float, *, in_place: bool
+    ) -> Room:
+        shapes, requests, size = self._shapes, wanted.requests, Size.of(wanted.requests)
+        if Size.of(held_totals(pod).requests).holds(size) or not len(self.nodes):
+            return Room()
+        own = self.nodes.get("", pod.node)
+        if own and (in_place or resident_key(pod)):
+            room = room_on_own_node(shapes, pod, own, requests, reserved)
+            return room or Room(f"node {own.name} has no room for {describe_size(size)}")
+        allowed = allowed_shapes(shapes, pod, None, requests)
+        return room_on_any_node(shapes, pod, own, allowed, requests, reserved) or room_on_new_node(
+            shapes, self.supply.survey(now), pod, allowed, requests, reserved
+        )
+
+    def _stored(self, pod: Pod) -> Pod | None:
+        stored = self._cluster.pods.get(pod.namespace, pod.name)
+        return stored if stored and stored.uid == pod.uid else None
+
+
+def _recommended_totals(pod: Pod, autoscaler: Autoscaler) -> Resources:
+    recommendation = autoscaler.recommendation_for(pod)
+    proposed = {
+        container.name: Resources({**container.resources.requests, **entry.target})
+        for container in pod.long_running_containers
+        if (entry := recommendation.get(container.name))
+    }
+    return pod_totals(pod, proposed)

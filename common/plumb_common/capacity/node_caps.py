@@ -1,0 +1,65 @@
+"""The largest node that a pod may run on."""
+
+from collections.abc import Iterable
+
+from plumb_common.capacity.cap import Cap
+from plumb_common.capacity.occupancy import Size, resident_key
+from plumb_common.capacity.pod_totals import held_totals
+from plumb_common.capacity.shapes import Shape, Shapes
+from plumb_common.objects.node import Node
+from plumb_common.objects.pod import Pod
+from plumb_common.quantity import CPU, MEMORY, RESOURCES, Amounts
+
+
+def allowed_shapes(
+    shapes: Shapes, pod: Pod, pinned_to: Node | None, wanted: Amounts
+) -> list[Shape]:
+    """Return the shapes that suit the pod and have its GPUs and other special resources."""
+    found = [shapes.alone(pinned_to)] if pinned_to else shapes.suiting(pod.placement)
+    for name, amount in wanted.items():
+        if name not in RESOURCES:
+            found = [shape for shape in found if shape.example.allocatable.get(name, 0) >= amount]
+    return found
+
+
+def room_in(shapes: Shapes, shape: Shape, pod: Pod) -> Size:
+    """A DaemonSet's pod is part of the overhead, and must not be counted against itself."""
+    if key := resident_key(pod):
+        node = shape.example
+        return Size.of(node.allocatable).without(shapes.occupancy.overhead(node.name, key))
+    return shape.room
+
+
+def node_caps(
+    shapes: Shapes, pod: Pod, allowed: list[Shape], running_on: Node | None, wanted: Size
+) -> list[Cap]:
+    # A pod that fits only a node out of service would be Pending, so such a node is a last resort.
+    usable = [shape for shape in allowed if shape.in_service] or allowed
+    options = [(room_in(shapes, shape, pod), shape) for shape in usable]
+    if running_on and options:
+        # The pod is proof that its size fits, whatever has happened to the nodes since.
+        held = Size.of(held_totals(pod).requests)
+        kept = Size(*map(min, held, wanted))
+        options = [option for option in options if option[0].holds(kept)]
+        if not options:
+            return _caps(held, f"the room on node {running_on.name}")
+    options = [option for option in options if min(option[0]) > 0]
+    if not options:
+        return []
+    room, shape = _best(options, wanted)
+    return _caps(room, f"the size of {shape.title}")
+
+
+def _best(options: Iterable[tuple[Size, Shape]], wanted: Size) -> tuple[Size, Shape]:
+    def merit(option: tuple[Size, Shape]) -> tuple[float, int, int, str]:
+        room, shape = option
+        cpu = room.cpu / wanted.cpu if wanted.cpu > room.cpu else 1.0
+        memory = room.memory / wanted.memory if wanted.memory > room.memory else 1.0
+        # Too little memory kills where too little CPU slows, so memory counts twice.
+        return cpu * memory * memory, room.memory, room.cpu, shape.title
+
+    return max(options, key=merit)
+
+
+def _caps(room: Size, cause: str) -> list[Cap]:
+    return [Cap(CPU, "requests", room.cpu, cause), Cap(MEMORY, "requests", room.memory, cause)]

@@ -1,0 +1,60 @@
+"""A pod's effective requests and limits, as the scheduler and ResourceQuota count them."""
+
+from collections.abc import Mapping
+
+from plumb_common.objects.meta import EMPTY
+from plumb_common.objects.pod import Pod, Resources, Role
+from plumb_common.quantity import Amount, Amounts
+
+
+def pod_totals(pod: Pod, proposed: Mapping[str, Resources] = EMPTY) -> Resources:
+    """Return the exact totals, with `proposed` in place of the named containers' resources.
+
+    Each is the larger of what runs for good (app containers and sidecars) and the largest step of
+    start-up (an init container and the sidecars before it). A pod-level value replaces that, and
+    overhead is added. As for a quota, a container without a limit adds nothing to the limits.
+    """
+    sized = [(c.role, proposed.get(c.name, c.resources)) for c in pod.containers]
+    requests = _peak([(role, resources.requests) for role, resources in sized])
+    limits = _peak([(role, resources.limits) for role, resources in sized])
+    requests.update(pod.pod_resources.requests)
+    limits.update(pod.pod_resources.limits)
+    for name, amount in pod.overhead.items():
+        requests[name] = requests.get(name, 0) + amount
+        if limits.get(name):
+            limits[name] += amount
+    return Resources(requests, limits)
+
+
+def held_totals(pod: Pod) -> Resources:
+    """Return what a pod occupies now: during a resize, the larger of its old and new sizes."""
+    refused = pod.resize_pending is not None and pod.resize_pending.reason == "Infeasible"
+    held = {}
+    for container in pod.long_running_containers:
+        asked, applied = container.resources, pod.resources_in_force(container)
+        if refused:
+            held[container.name] = applied
+        elif applied is not asked:
+            held[container.name] = Resources(
+                _larger(asked.requests, applied.requests), _larger(asked.limits, applied.limits)
+            )
+    return pod_totals(pod, held)
+
+
+def _peak(containers: list[tuple[Role, Amounts]]) -> dict[str, Amount]:
+    running: dict[str, Amount] = {}
+    sidecars: dict[str, Amount] = {}
+    start_up: dict[str, Amount] = {}
+    for role, amounts in containers:
+        for name, amount in amounts.items():
+            if role is Role.INIT:
+                start_up[name] = max(start_up.get(name, 0), amount + sidecars.get(name, 0))
+            else:
+                running[name] = running.get(name, 0) + amount
+            if role is Role.SIDECAR:
+                sidecars[name] = sidecars.get(name, 0) + amount
+    return _larger(running, start_up) if start_up else running
+
+
+def _larger(first: Amounts, second: Amounts) -> dict[str, Amount]:
+    return {name: max(first.get(name, 0), second.get(name, 0)) for name in {**first, **second}}

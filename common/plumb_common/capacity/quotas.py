@@ -1,0 +1,156 @@
+"""Each replica's part of a ResourceQuota."""
+
+import math
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+
+from plumb_common.capacity.cap import Cap
+from plumb_common.capacity.pod_totals import held_totals, pod_totals
+from plumb_common.capacity.quota_ledger import Charge, Holding, QuotaLedger, Traits, charge_of
+from plumb_common.cluster import Cluster
+from plumb_common.objects.meta import Ref
+from plumb_common.objects.pod import Pod, Resources
+from plumb_common.objects.quota import QUOTAS, Line, Quota
+from plumb_common.quantity import RESOURCES, Amount, describe_amount
+from plumb_common.store import Store
+
+# These create a pod's successor, and a rollout's first new pod, while the old one still counts.
+_OVERLAPPING_OWNERS = ("ReplicaSet", "ReplicationController")
+_NO_HOLDING = Holding()
+
+
+class Quotas:
+    def __init__(self, cluster: Cluster) -> None:
+        self.store = Store(QUOTAS)
+        self._cluster = cluster
+        self._ledger = QuotaLedger(cluster)
+        self.store.subscribe(self._quota_changed)
+
+    def caps(self, pod: Pod, target: Ref | None, *, exists: bool) -> Iterator[Cap]:
+        for quota in self._covering(pod):
+            if not Traits.of(pod).within(quota.scopes):
+                # Any request would bring this BestEffort pod under a quota that may refuse it.
+                cause = f"the NotBestEffort scope of ResourceQuota {quota.name}"
+                yield from (Cap(resource, "requests", 0, cause) for resource in RESOURCES)
+                continue
+            everyone, under = self._ledger.statement(quota)
+            own = under.get(target, _NO_HOLDING) if target else _NO_HOLDING
+            replicas = self._replicas(pod, target, own, exists=exists)
+            written = self._as_written(pod) if exists else charge_of(pod_totals(pod))
+            held = charge_of(held_totals(pod))
+            cause = (
+                f"ResourceQuota {quota.name}, shared by {replicas} replica{'s' * (replicas > 1)}"
+            )
+            for line, hard in quota.hard.items():
+                # Others keep the room of their missing replicas, and their terminating pods are
+                # left out, so that nobody's share moves while somebody's pods are replaced.
+                unused = hard - (everyone.active[line] - own.active[line])
+                unclaimed = unused - (everyone.awaited[line] - own.awaited[line])
+                share = _share(unclaimed, replicas, written[line], spare=_overlaps(pod))
+                if exists:
+                    most = min(share, unclaimed - own.active[line] + held[line])
+                    # Shrink only to make room for the workload's own replicas.
+                    least = min(held[line], max(Fraction(unused, replicas), written[line]))
+                else:
+                    siblings_to_come = max(replicas - own.active_pods - 1, 0)
+                    free = _free(quota, line, everyone) - siblings_to_come * written[line]
+                    most, least = min(share, free), written[line]
+                yield Cap(line[1], line[0], max(math.floor(max(most, least)), 0), cause)
+
+    def growth(self, pod: Pod, wanted: Resources) -> dict[tuple[Ref, Line], Amount]:
+        """Return what the new size adds to each line of each quota."""
+        held, needed = charge_of(held_totals(pod)), charge_of(wanted)
+        return {
+            (_ref(quota), line): needed[line] - held[line]
+            for quota in self._covering(pod)
+            for line in quota.hard
+            if needed[line] > held[line]
+        }
+
+    def obstacle(
+        self,
+        pod: Pod,
+        wanted: Resources,
+        reserved: Mapping[tuple[Ref, Line], Amount],
+        *,
+        in_place: bool,
+    ) -> str:
+        """Say why a quota would refuse the new size, or return "" if none would."""
+        held, needed = charge_of(held_totals(pod)), charge_of(wanted)
+        for quota in self._covering(pod):
+            everyone = self._ledger.statement(quota).everyone
+            free = {
+                line: _free(quota, line, everyone) - reserved.get((_ref(quota), line), 0)
+                for line in quota.hard
+            }
+            for line, amount in free.items():
+                growth = needed[line] - held[line]
+                # A replacement is charged in full, so it cannot even shrink within a quota in debt.
+                if growth > amount and (growth > 0 or not in_place):
+                    return f"{_left(quota, line, amount)}, too little for the new size"
+            written = self._as_written(pod)
+            if not in_place and _overlaps(pod) and all(written[n] <= free[n] for n in free):
+                # The webhook would squeeze the successor in beside this pod, so it has to gain.
+                for line, amount in free.items():
+                    if amount < needed[line] and amount <= held[line]:
+                        return (
+                            f"{_left(quota, line, amount)} while this pod terminates, "
+                            "so its replacement would be no larger"
+                        )
+        return ""
+
+    def _covering(self, pod: Pod) -> list[Quota]:
+        """Return the quotas that bound the pod once it has requests."""
+        quotas = self.store.in_namespace(pod.namespace)
+        if not quotas:
+            return []
+        traits = Traits.of(pod)._replace(best_effort=False)
+        return [quota for quota in quotas if quota.hard and traits.within(quota.scopes)]
+
+    def _replicas(self, pod: Pod, target: Ref | None, own: Holding, *, exists: bool) -> int:
+        ownership = self._cluster.ownership
+        workload = ownership.workload(target) if target else None
+        if workload and workload.replicas:
+            return workload.replicas
+        owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
+        at_once = (owner.replicas or owner.parallelism) if owner else 1
+        return max(at_once, own.active_pods + max(own.awaited_pods, not exists), 1)
+
+    def _as_written(self, pod: Pod) -> Charge:
+        """Return what the pod would be charged with its template's resources."""
+        ownership = self._cluster.ownership
+        owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
+        template = {c.name: c.resources for c in owner.containers} if owner else {}
+        return charge_of(pod_totals(pod, template))
+
+    def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
+        if new:
+            self._ledger.open(new.namespace)
+        elif old and not self.store.in_namespace(old.namespace):
+            self._ledger.close(old.namespace)
+
+
+def _share(room: Amount, replicas: int, written: Amount, *, spare: bool) -> Fraction:
+    """Divide the room, keeping one pod's worth where there is that: a rollout stalls without."""
+    if spare and room >= (replicas + 1) * written:
+        room -= written
+    return Fraction(room, replicas)
+
+
+def _free(quota: Quota, line: Line, everyone: Holding) -> Amount:
+    """Admission goes by the status, but either that or the pod cache may be the one behind."""
+    counted = everyone.active[line] + everyone.leaving[line]
+    return quota.hard[line] - max(counted, quota.used.get(line, 0))
+
+
+def _overlaps(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind in _OVERLAPPING_OWNERS
+
+
+def _ref(quota: Quota) -> Ref:
+    return Ref(quota.namespace, "ResourceQuota", quota.name)
+
+
+def _left(quota: Quota, line: Line, amount: Amount) -> str:
+    left = describe_amount(line[1], max(amount, 0))
+    return f"ResourceQuota {quota.name} has {left} of {'.'.join(line)} left"

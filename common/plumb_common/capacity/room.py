@@ -1,0 +1,122 @@
+"""Whether a node has room for a pod now, or one can be added."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+
+from plumb_common.capacity.node_caps import room_in
+from plumb_common.capacity.occupancy import Size, demand
+from plumb_common.capacity.placement import accepts_now, suits
+from plumb_common.capacity.pod_totals import held_totals
+from plumb_common.capacity.shapes import Shape, Shapes
+from plumb_common.capacity.supply import NewNode, Survey
+from plumb_common.objects.meta import EMPTY, Record, Ref
+from plumb_common.objects.node import Node
+from plumb_common.objects.pod import Pod
+from plumb_common.objects.quota import Line
+from plumb_common.quantity import CPU, MEMORY, Amount, Amounts, describe_amount
+
+
+class Room(Record):
+    """True if there is room; else `reason` says why not. The rest is what it would take."""
+
+    reason: str = ""
+    node: str = ""
+    on_node: Mapping[str, int] = EMPTY
+    new_node: NewNode | None = None
+    on_quotas: Mapping[tuple[Ref, Line], Amount] = EMPTY  # type: ignore[assignment]
+
+    def __bool__(self) -> bool:
+        return not self.reason
+
+
+class Reservations:
+    """The room promised so far in one pass, which the caches do not show yet."""
+
+    def __init__(self) -> None:
+        self.on_nodes: dict[str, Counter[str]] = {}
+        self.new_nodes: list[NewNode] = []
+        self.on_quotas: dict[tuple[Ref, Line], Amount] = {}
+        # Searches that found nothing, which a pod's siblings need not repeat.
+        self.fruitless: set[Hashable] = set()
+
+    def add(self, room: Room) -> None:
+        if room.node:
+            self.on_nodes.setdefault(room.node, Counter()).update(room.on_node)
+        if room.new_node:
+            self.new_nodes.append(room.new_node)
+        for key, amount in room.on_quotas.items():
+            self.on_quotas[key] = self.on_quotas.get(key, 0) + amount
+
+
+def room_on_own_node(
+    shapes: Shapes, pod: Pod, node: Node, wanted: Amounts, reserved: Reservations
+) -> Room | None:
+    held = demand(held_totals(pod).requests)
+    growth = {name: amount - held.get(name, 0) for name, amount in demand(wanted).items()}
+    growth = {name: amount for name, amount in growth.items() if amount > 0}
+    return Room(node=node.name, on_node=growth) if _fits(shapes, node, growth, reserved) else None
+
+
+def room_on_any_node(
+    shapes: Shapes,
+    pod: Pod,
+    own: Node | None,
+    allowed: list[Shape],
+    wanted: Amounts,
+    reserved: Reservations,
+) -> Room | None:
+    placement, needed = pod.placement, demand(wanted)
+    may_return = own and suits(own, placement) and accepts_now(own, placement)
+    if own and may_return and (room := room_on_own_node(shapes, pod, own, wanted, reserved)):
+        return room
+    for shape in allowed:
+        search = (shape, placement.tolerations, frozenset(needed.items()))
+        if search in reserved.fruitless or not Size.of(shape.example.allocatable).holds(
+            Size.of(wanted)
+        ):
+            continue
+        for node in shape.nodes.values():
+            if _fits(shapes, node, needed, reserved) and accepts_now(node, placement):
+                return Room(node=node.name, on_node=needed)
+        reserved.fruitless.add(search)
+    return None
+
+
+def room_on_new_node(
+    shapes: Shapes,
+    survey: Survey,
+    pod: Pod,
+    allowed: list[Shape],
+    wanted: Amounts,
+    reserved: Reservations,
+) -> Room:
+    size = Size.of(wanted)
+    obstacles = set()
+    for shape in allowed:
+        group = survey.groups.get(shape.pool)
+        if not (group and group.scalable and room_in(shapes, shape, pod).holds(size)):
+            continue
+        if shape.template is None:
+            obstacles.add(f"node group {group.name} has no Ready node")
+            continue
+        headroom = survey.headroom(group, shape.template, reserved.new_nodes)
+        if headroom.nodes != 0:
+            return Room(new_node=NewNode(group.name, shape.template))
+        obstacles.add(f"node group {group.name} is held by {headroom.limited_by}")
+    why = (
+        "; ".join(sorted(obstacles)[:3]) or "no node group that would hold it is known to scale up"
+    )
+    return Room(f"no node that the pod may run on has room for {describe_size(size)}, and {why}")
+
+
+def describe_size(size: Size) -> str:
+    return f"{describe_amount(CPU, size.cpu)} CPU and {describe_amount(MEMORY, size.memory)} memory"
+
+
+def _fits(shapes: Shapes, node: Node, needed: Mapping[str, int], reserved: Reservations) -> bool:
+    taken = shapes.occupancy.taken(node.name)
+    promised = reserved.on_nodes.get(node.name, EMPTY)
+    for name, amount in needed.items():
+        if amount + taken.get(name, 0) + promised.get(name, 0) > node.allocatable.get(name, 0):
+            return False
+    return True

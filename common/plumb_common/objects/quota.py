@@ -1,0 +1,80 @@
+"""ResourceQuotas, as far as they bound the CPU and memory of pods."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
+from plumb_common.objects.selectors import Requirement
+from plumb_common.quantity import RESOURCES, Amount, WireQuantity, parse_amount
+
+Side: TypeAlias = Literal["requests", "limits"]
+Line: TypeAlias = tuple[Side, str]  # ("limits", "cpu") is a quota's `limits.cpu`
+
+SIDES: tuple[Side, ...] = ("requests", "limits")
+LINES: tuple[Line, ...] = tuple((side, resource) for side in SIDES for resource in RESOURCES)
+
+_LINE_NAMED: dict[str, Line] = {".".join(line): line for line in LINES}
+_LINE_NAMED |= {resource: ("requests", resource) for resource in RESOURCES}
+
+
+class Quota(Record):
+    namespace: str
+    name: str
+    hard: Mapping[Line, Amount]
+    used: Mapping[Line, Amount]
+    scopes: tuple[Requirement, ...] = ()  # keyed by scope name; a pod must match all
+
+
+class _ScopeRequirement(Wire):
+    scope_name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class _ScopeSelector(Wire):
+    match_expressions: tuple[_ScopeRequirement, ...] = ()
+
+
+class _Spec(Wire):
+    hard: dict[str, WireQuantity] | None = None
+    scopes: tuple[str, ...] = ()
+    scope_selector: _ScopeSelector = _ScopeSelector()
+
+
+class _Status(Wire):
+    hard: dict[str, WireQuantity] | None = None
+    used: dict[str, WireQuantity] | None = None
+
+
+class _Quota(Wire):
+    metadata: ObjectMeta
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+def _lowest(*sources: dict[str, WireQuantity] | None) -> dict[Line, Amount]:
+    amounts: dict[Line, Amount] = {}
+    for source in sources:
+        for name, quantity in (source or {}).items():
+            if line := _LINE_NAMED.get(name):
+                amount = parse_amount(line[1], quantity)
+                amounts[line] = min(amount, amounts.get(line, amount))
+    return amounts
+
+
+def _to_quota(wire: _Quota) -> Quota:
+    spec, selected = wire.spec, wire.spec.scope_selector.match_expressions
+    return Quota(
+        namespace=wire.metadata.namespace,
+        name=wire.metadata.name,
+        # Admission enforces the status, which follows the spec a moment later.
+        hard=_lowest(spec.hard, wire.status.hard),
+        used=_lowest(wire.status.used),
+        scopes=(
+            *(Requirement(scope, "Exists") for scope in spec.scopes),
+            *(Requirement(scope.scope_name, scope.operator, scope.values) for scope in selected),
+        ),
+    )
+
+
+QUOTAS = Kind(Resource("v1", "resourcequotas", "ResourceQuota"), decoder(_Quota, _to_quota))
