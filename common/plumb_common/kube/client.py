@@ -18,12 +18,13 @@ from prometheus_client import Counter
 from yaml import YAMLError
 
 from plumb_common.kube.errors import ApiError, CredentialsError, UnreachableError
-from plumb_common.objects.meta import Resource, Wire
+from plumb_common.objects.meta import EMPTY, Resource, Wire
 from plumb_common.token_bucket import TokenBucket
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
+_APPLY_PATCH = "application/apply-patch+yaml"
 
 PAGE_SIZE = 500
 _LONGEST_RETRY_DELAY = 10.0
@@ -144,6 +145,22 @@ class Client:
 
     async def merge_patch(self, path: str, patch: Any, **options: Any) -> bytes:
         return await self.request("PATCH", path, patch, content_type=MERGE_PATCH, **options)
+
+    async def apply(
+        self, resource: Resource, namespace: str, name: str, fields: Mapping[str, Any] = EMPTY
+    ) -> bytes:
+        """Create or update, urgently. Unlike a POST, RBAC can grant this for one name alone."""
+        metadata = {**fields.get("metadata", {}), "name": name}
+        identity = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
+        return await self.request(
+            "PATCH",
+            resource.path(namespace, name),
+            {**fields, **identity},
+            params={"fieldManager": "plumb", "force": "true"},
+            content_type=_APPLY_PATCH,
+            timeout=10,
+            urgent=True,
+        )
 
     async def pages(
         self,
