@@ -9,7 +9,7 @@ from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.flags import CapacityFlags
 from plumb_common.capacity.node_caps import allowed_shapes, node_caps
 from plumb_common.capacity.occupancy import Size, resident_key
-from plumb_common.capacity.pod_totals import held_totals, pod_totals
+from plumb_common.capacity.pod_totals import held_totals, pod_totals, written_totals
 from plumb_common.capacity.quotas import Quotas
 from plumb_common.capacity.room import (
     Reservations,
@@ -57,9 +57,13 @@ class Fit:
         # At admission, a node name was written in the template and binds for good.
         pinned_to = node if stored is None or resident_key(pod) else None
         allowed = allowed_shapes(self._shapes, pod, pinned_to, requests)
-        running_on = node if stored else None
+        # A size that no node has accepted proves nothing, unless the user wrote it.
+        unplaced = stored is not None and not stored.node
+        current = (
+            written_totals(pod, self._cluster.ownership) if unplaced else held_totals(stored or pod)
+        )
         return [
-            *node_caps(self._shapes, stored or pod, allowed, running_on, Size.of(requests)),
+            *node_caps(self._shapes, pod, allowed, Size.of(requests), Size.of(current.requests)),
             *self._quotas.caps(stored or pod, autoscaler.target, exists=stored is not None),
         ]
 
@@ -80,7 +84,7 @@ class Fit:
         if reason := self._quotas.obstacle(pod, wanted, reserved.on_quotas, in_place=in_place):
             return Room(reason)
         room = self._node_room(pod, wanted, reserved, now, in_place=in_place)
-        return replace(room, on_quotas=self._quotas.growth(pod, wanted)) if room else room
+        return replace(room, on_quotas=self._quotas.claims(pod, wanted, in_place=in_place))
 
     def _node_room(
         self, pod: Pod, wanted: Resources, reserved: Reservations, now: float, *, in_place: bool

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.occupancy import Size, resident_key
-from plumb_common.capacity.pod_totals import held_totals
 from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.objects.node import Node
 from plumb_common.objects.pod import Pod
@@ -31,23 +30,23 @@ def room_in(shapes: Shapes, shape: Shape, pod: Pod) -> Size:
 
 
 def node_caps(
-    shapes: Shapes, pod: Pod, allowed: list[Shape], running_on: Node | None, wanted: Size
+    shapes: Shapes, pod: Pod, allowed: list[Shape], wanted: Size, current: Size
 ) -> list[Cap]:
+    """Cap CPU and memory to one shape: the one that gives the most of what is wanted."""
     # A pod that fits only a node out of service would be Pending, so such a node is a last resort.
     usable = [shape for shape in allowed if shape.in_service] or allowed
-    options = [(room_in(shapes, shape, pod), shape) for shape in usable]
-    if running_on and options:
-        # The pod is proof that its size fits, whatever has happened to the nodes since.
-        held = Size.of(held_totals(pod).requests)
-        kept = Size(*map(min, held, wanted))
-        options = [option for option in options if option[0].holds(kept)]
-        if not options:
-            return _caps(held, f"the room on node {running_on.name}")
-    options = [option for option in options if min(option[0]) > 0]
+    options = [(room, shape) for shape in usable if min(room := room_in(shapes, shape, pod)) > 0]
     if not options:
         return []
-    room, shape = _best(options, wanted)
-    return _caps(room, f"the size of {shape.title}")
+    # Nodes hold growth back but never shrink a pod. One that is larger than every node in sight
+    # runs on, or was written for, a pool that is cordoned or scaled to zero.
+    kept = Size(*map(min, current, wanted))
+    room, shape = _best([option for option in options if option[0].holds(kept)] or options, wanted)
+    cause = f"the size of {shape.title}"
+    return [
+        Cap(CPU, "requests", max(room.cpu, kept.cpu), cause),
+        Cap(MEMORY, "requests", max(room.memory, kept.memory), cause),
+    ]
 
 
 def _best(options: Iterable[tuple[Size, Shape]], wanted: Size) -> tuple[Size, Shape]:
@@ -59,7 +58,3 @@ def _best(options: Iterable[tuple[Size, Shape]], wanted: Size) -> tuple[Size, Sh
         return cpu * memory * memory, room.memory, room.cpu, shape.title
 
     return max(options, key=merit)
-
-
-def _caps(room: Size, cause: str) -> list[Cap]:
-    return [Cap(CPU, "requests", room.cpu, cause), Cap(MEMORY, "requests", room.memory, cause)]

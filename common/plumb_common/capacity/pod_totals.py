@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from plumb_common.objects.meta import EMPTY
 from plumb_common.objects.pod import Pod, Resources, Role
+from plumb_common.ownership import Ownership
 from plumb_common.quantity import Amount, Amounts
 
 
@@ -39,6 +40,12 @@ def held_totals(pod: Pod) -> Resources:
                 _larger(asked.requests, applied.requests), _larger(asked.limits, applied.limits)
             )
     return pod_totals(pod, held)
+
+
+def written_totals(pod: Pod, ownership: Ownership) -> Resources:
+    """Return the totals that the pod would have with its template's resources, if that is known."""
+    owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
+    return pod_totals(pod, {c.name: c.resources for c in owner.containers} if owner else EMPTY)
 
 
 def _peak(containers: list[tuple[Role, Amounts]]) -> dict[str, Amount]:

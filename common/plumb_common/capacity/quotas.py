@@ -3,16 +3,19 @@
 import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
+from typing import TypeAlias
 
 from plumb_common.capacity.cap import Cap
-from plumb_common.capacity.pod_totals import held_totals, pod_totals
-from plumb_common.capacity.quota_ledger import Charge, Holding, QuotaLedger, Traits, charge_of
+from plumb_common.capacity.pod_totals import held_totals, written_totals
+from plumb_common.capacity.quota_ledger import Holding, QuotaLedger, Traits, charge_of
 from plumb_common.cluster import Cluster
 from plumb_common.objects.meta import Ref
-from plumb_common.objects.pod import Pod, Resources
-from plumb_common.objects.quota import QUOTAS, Line, Quota
-from plumb_common.quantity import RESOURCES, Amount, describe_amount
+from plumb_common.objects.pod import NO_RESOURCES, Pod, Resources
+from plumb_common.objects.quota import QUOTAS, SIDES, Line, Quota
+from plumb_common.quantity import CPU, MEMORY, RESOURCES, Amount, describe_amount
 from plumb_common.store import Store
+
+Claims: TypeAlias = Mapping[tuple[Ref, Line], Amount]
 
 # These create a pod's successor, and a rollout's first new pod, while the old one still counts.
 _OVERLAPPING_OWNERS = ("ReplicaSet", "ReplicationController")
@@ -36,8 +39,8 @@ class Quotas:
             everyone, under = self._ledger.statement(quota)
             own = under.get(target, _NO_HOLDING) if target else _NO_HOLDING
             replicas = self._replicas(pod, target, own, exists=exists)
-            written = self._as_written(pod) if exists else charge_of(pod_totals(pod))
             held = charge_of(held_totals(pod))
+            written = charge_of(written_totals(pod, self._cluster.ownership)) if exists else held
             cause = (
                 f"ResourceQuota {quota.name}, shared by {replicas} replica{'s' * (replicas > 1)}"
             )
@@ -57,46 +60,42 @@ class Quotas:
                     most, least = min(share, free), written[line]
                 yield Cap(line[1], line[0], max(math.floor(max(most, least)), 0), cause)
 
-    def growth(self, pod: Pod, wanted: Resources) -> dict[tuple[Ref, Line], Amount]:
-        """Return what the new size adds to each line of each quota."""
-        held, needed = charge_of(held_totals(pod)), charge_of(wanted)
+    def claims(self, pod: Pod, wanted: Resources, *, in_place: bool) -> Claims:
+        """Return the most that the change adds to each line of each quota."""
+        needed = charge_of(wanted)
+        freed = charge_of(held_totals(pod) if in_place or not _overlaps(pod) else NO_RESOURCES)
         return {
-            (_ref(quota), line): needed[line] - held[line]
+            (_ref(quota), line): max(needed[line] - freed[line], 0)
             for quota in self._covering(pod)
             for line in quota.hard
-            if needed[line] > held[line]
         }
 
-    def obstacle(
-        self,
-        pod: Pod,
-        wanted: Resources,
-        reserved: Mapping[tuple[Ref, Line], Amount],
-        *,
-        in_place: bool,
-    ) -> str:
-        """Say why a quota would refuse the new size, or return "" if none would."""
+    def obstacle(self, pod: Pod, wanted: Resources, reserved: Claims, *, in_place: bool) -> str:
+        """Say why a quota stands in the way of the new size, or return "" if none does."""
+        free = [
+            (quota, line, _free(quota, line, everyone) - reserved.get((_ref(quota), line), 0))
+            for quota in self._covering(pod)
+            for everyone in [self._ledger.statement(quota).everyone]
+            for line in quota.hard
+        ]
         held, needed = charge_of(held_totals(pod)), charge_of(wanted)
-        for quota in self._covering(pod):
-            everyone = self._ledger.statement(quota).everyone
-            free = {
-                line: _free(quota, line, everyone) - reserved.get((_ref(quota), line), 0)
-                for line in quota.hard
-            }
-            for line, amount in free.items():
-                growth = needed[line] - held[line]
-                # A replacement is charged in full, so it cannot even shrink within a quota in debt.
-                if growth > amount and (growth > 0 or not in_place):
-                    return f"{_left(quota, line, amount)}, too little for the new size"
-            written = self._as_written(pod)
-            if not in_place and _overlaps(pod) and all(written[n] <= free[n] for n in free):
-                # The webhook would squeeze the successor in beside this pod, so it has to gain.
-                for line, amount in free.items():
-                    if amount < needed[line] and amount <= held[line]:
-                        return (
-                            f"{_left(quota, line, amount)} while this pod terminates, "
-                            "so its replacement would be no larger"
-                        )
+        for quota, line, amount in free:
+            growth = needed[line] - held[line]
+            # A replacement is charged in full, so it cannot even shrink within a quota in debt.
+            if growth > amount and (growth > 0 or not in_place):
+                return f"{_left(quota, line, amount)}, too little for the new size"
+        if in_place or not _overlaps(pod):
+            return ""
+        written = charge_of(written_totals(pod, self._cluster.ownership))
+        if any(written[line] > amount for _, line, amount in free):
+            return ""  # The successor has to wait for this pod's room, and then gets its full size.
+        # The webhook would squeeze the successor in beside this pod, which must not be a loss.
+        # Only more memory is worth a spell with less CPU.
+        gains_memory = any(needed[side, MEMORY] > held[side, MEMORY] for side in SIDES)
+        for quota, line, amount in free:
+            squeezed = amount < needed[line] and amount <= held[line]
+            if squeezed and not (line[1] == CPU and gains_memory):
+                return f"{_left(quota, line, amount)} for a replacement while this pod terminates"
         return ""
 
     def _covering(self, pod: Pod) -> list[Quota]:
@@ -115,13 +114,6 @@ class Quotas:
         owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
         at_once = (owner.replicas or owner.parallelism) if owner else 1
         return max(at_once, own.active_pods + max(own.awaited_pods, not exists), 1)
-
-    def _as_written(self, pod: Pod) -> Charge:
-        """Return what the pod would be charged with its template's resources."""
-        ownership = self._cluster.ownership
-        owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
-        template = {c.name: c.resources for c in owner.containers} if owner else {}
-        return charge_of(pod_totals(pod, template))
 
     def _quota_changed(self, old: Quota | None, new: Quota | None) -> None:
         if new:

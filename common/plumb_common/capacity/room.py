@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Hashable, Mapping
 
+from msgspec import field
+
 from plumb_common.capacity.node_caps import room_in
 from plumb_common.capacity.occupancy import Size, demand
 from plumb_common.capacity.placement import accepts_now, suits
 from plumb_common.capacity.pod_totals import held_totals
+from plumb_common.capacity.quotas import Claims
 from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.capacity.supply import NewNode, Survey
 from plumb_common.objects.meta import EMPTY, Record, Ref
@@ -23,7 +26,7 @@ class Room(Record):
     node: str = ""
     on_node: Mapping[str, int] = EMPTY
     new_node: NewNode | None = None
-    on_quotas: Mapping[tuple[Ref, Line], Amount] = EMPTY  # type: ignore[assignment]
+    on_quotas: Claims = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return not self.reason

@@ -54,9 +54,10 @@ class Survey:
         self, group: NodeGroup, template: Node, planned: Sequence[NewNode] = ()
     ) -> Headroom:
         """Return how many more nodes like the template the group may get, after those planned."""
+        own = [new.template for new in planned if new.group == group.name]
         bounds = [
-            *_group_bounds(group, [new.template for new in planned if new.group == group.name]),
-            *_node_pool_bounds(group, template, planned),
+            *_group_bounds(group, own),
+            *_node_pool_bounds(group, template, own),
             *self._cluster_bounds(template, planned),
         ]
         if not bounds:
@@ -99,11 +100,11 @@ def _group_bounds(group: NodeGroup, planned: Sequence[Node]) -> Iterator[tuple[i
 
 
 def _node_pool_bounds(
-    group: NodeGroup, template: Node, planned: Sequence[NewNode]
+    group: NodeGroup, template: Node, planned: Sequence[Node]
 ) -> Iterator[tuple[int, str]]:
     if group.node_pool is None:
         return
-    added = [{**new.template.capacity, "nodes": 1} for new in planned if new.group == group.name]
+    added = [{**node.capacity, "nodes": 1} for node in planned]
     for name, limit in group.node_pool.limits.items():
         if each := {**template.capacity, "nodes": 1}.get(name):
             used = group.node_pool.used.get(name, 0) + sum(node.get(name, 0) for node in added)
