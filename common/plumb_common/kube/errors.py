@@ -74,6 +74,11 @@ class UnreachableError(ApiError):
         super().__init__(0, message)
 
 
+class MissingCrdError(ApiError):
+    def __init__(self, kind: str) -> None:
+        super().__init__(0, f"the CRD of {kind} is not installed")
+
+
 class NotLeaderError(ApiError):
     """A write was withheld because another replica may hold the lease by now."""
 

@@ -13,7 +13,7 @@ import structlog
 from prometheus_client import Counter
 
 from plumb_common.kube.client import Client, backoff
-from plumb_common.kube.errors import ApiError, Status, UnreachableError
+from plumb_common.kube.errors import ApiError, MissingCrdError, Status, UnreachableError
 from plumb_common.objects.meta import Wire
 from plumb_common.runtime.tasks import background
 from plumb_common.store import Store, T
@@ -110,7 +110,7 @@ class Informer(Generic[T]):
             if not error.not_found:
                 raise
             if not self.store.optional:
-                raise ApiError(0, f"the CRD of {self._resource.kind} is not installed") from error
+                raise MissingCrdError(self._resource.kind) from error
         for namespace, name in gone:
             self._remove(namespace, name)
         self._version = version
