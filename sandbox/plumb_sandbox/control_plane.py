@@ -82,6 +82,8 @@ class ControlPlane:
             "--max-requests-inflight=2000",
             "--max-mutating-requests-inflight=2000",
             "--profiling=false",
+            # conda-forge's etcd cannot serve streaming lists, which a plain watch would become.
+            "--feature-gates=WatchList=false",
             *self._gates,
             *self._api_server_flags,
         )

@@ -6,7 +6,7 @@ class SandboxError(Exception):
 
 
 class ApiError(Exception):
-    """The API server refused a request."""
+    """The API server, or Prometheus, refused a request."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"{status}: {message}")

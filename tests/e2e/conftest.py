@@ -8,7 +8,7 @@ import re
 import aiohttp
 import pytest
 
-from plumb_sandbox import ApiError, Sandbox
+from plumb_sandbox import ApiError, FaultProxy, Sandbox
 from plumb_sandbox.sandbox import cancel
 from tests.support import manifests
 from tests.support.cleanup import empty_namespaces, reset_cluster
@@ -120,3 +120,9 @@ async def webhook_lease(api):
     renewing = asyncio.create_task(keep_renewing())
     yield
     await cancel(renewing)
+
+
+@pytest.fixture
+async def proxy(sandbox):
+    async with FaultProxy(sandbox) as running:
+        yield running
