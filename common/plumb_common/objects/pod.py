@@ -28,6 +28,7 @@ class Container(Record):
     role: Role = Role.APP
     index: int = 0  # within spec.containers or spec.initContainers
     restarts_on_resize: tuple[str, ...] = ()  # resources whose resizePolicy is RestartContainer
+    has_claims: bool = False  # under `resources`, beside requests and limits
 
     @property
     def path(self) -> str:

@@ -30,6 +30,7 @@ _Pairs = tuple[tuple[str, WireQuantity], ...]
 class WireResources(Wire):
     requests: dict[str, WireQuantity] | None = None
     limits: dict[str, WireQuantity] | None = None
+    claims: tuple[msgspec.Raw, ...] | None = None
 
 
 class _ResizePolicy(Wire):
@@ -130,7 +131,8 @@ def _container(wire: _Container, role: Role, index: int) -> Container:
     restarts = [
         p.resource_name for p in wire.resize_policy if p.restart_policy == "RestartContainer"
     ]
-    return Container(intern(wire.name), to_resources(wire.resources), role, index, tuple(restarts))
+    resources, claims = to_resources(wire.resources), bool(wire.resources and wire.resources.claims)
+    return Container(intern(wire.name), resources, role, index, tuple(restarts), claims)
 
 
 def to_containers(spec: WirePodSpec) -> tuple[Container, ...]:

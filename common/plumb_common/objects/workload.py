@@ -16,8 +16,8 @@ from plumb_common.objects.meta import (
     decoder,
     shared_map,
 )
-from plumb_common.objects.pod import Container, Placement
-from plumb_common.objects.pod_wire import WirePodSpec, to_containers, to_placement
+from plumb_common.objects.pod import NO_RESOURCES, Container, Placement, Resources
+from plumb_common.objects.pod_wire import WirePodSpec, to_containers, to_placement, to_resources
 
 
 class JobState(Record):
@@ -40,6 +40,7 @@ class Workload(Record):
     replicas: int | None = None  # how many pods it wants; None for jobs and unscalable kinds
     containers: tuple[Container, ...] = ()  # of the pod template; empty for custom kinds
     placement: Placement = Placement()
+    pod_resources: Resources = NO_RESOURCES
     parallelism: int = 1  # how many pods a Job runs at once
     job: JobState | None = None
 
@@ -138,6 +139,7 @@ def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
         replicas=wire.status.desired_number_scheduled if spec.replicas is None else spec.replicas,
         containers=to_containers(pod_spec),
         placement=to_placement(pod_spec),
+        pod_resources=to_resources(pod_spec.resources),
         parallelism=spec.parallelism,
         job=_job_state(spec, wire.status) if is_job else None,
     )

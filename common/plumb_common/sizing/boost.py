@@ -1,0 +1,56 @@
+"""The CPU that a container gets on top of its steady size while it starts."""
+
+import math
+
+from plumb_common.model import Autoscaler
+from plumb_common.settings import ResolvedSettings
+from plumb_common.sizing.container import fit_container, release
+from plumb_common.sizing.frame import Frame
+from plumb_common.sizing.result import Reason
+from plumb_common.sizing.slot import Size, Slot
+from plumb_common.sizing.totals import fit_totals
+
+
+def boost_cpu(
+    frame: Frame,
+    candidates: list[Slot],
+    autoscaler: Autoscaler,
+    settings: ResolvedSettings,
+    max_boost: int | None,
+) -> list[Slot]:
+    """Boost the sized CPU frame as far as its rules allow. Return the slots that got a boost."""
+    boosts = [
+        (slot, boost)
+        for slot in candidates
+        if slot.request and (boost := autoscaler.boost_for(slot.container.name))
+    ]
+    if not boosts:
+        return []
+    for slot, _ in boosts:
+        name = slot.container.name
+        if slot.policy is None:
+            release(slot, autoscaler.policy_for(name), settings.of(name), frame)
+    # From here on the steady size is the way back, so a boost never costs a container anything.
+    for slot in frame.slots:
+        slot.start = slot.size
+    for slot, boost in boosts:
+        wanted = math.ceil(slot.request * boost.factor + boost.added_millicores)
+        _boost(slot, wanted, max_boost, frame)
+    fit_totals(frame, may_shrink=False)
+    return [slot for slot, _ in boosts if slot.size != slot.start]
+
+
+def _boost(slot: Slot, wanted: int, max_boost: int | None, frame: Frame) -> None:
+    steady, bounds = slot.start, (slot.lower_bound, slot.upper_bound)
+    base = slot.request
+    slot.move(Size(wanted, steady.limit), Reason.BOOST, "startupBoost")
+    if max_boost and wanted > max_boost:
+        capped = Size(max(max_boost, base), steady.limit)
+        slot.move(capped, Reason.MAX_BOOST, "--max-allowed-cpu-boost")
+    fit_container(slot, frame)
+    slot.lower_bound, slot.upper_bound = bounds
+    # A resize cannot change the QoS class, so a boost that made a pod Guaranteed could never end.
+    if slot.request == slot.size.limit and steady.request != steady.limit:
+        slot.move(Size(slot.request - 1, slot.size.limit), Reason.QOS_CLASS, "the QoS class")
+    if slot.request <= base:
+        slot.size = steady

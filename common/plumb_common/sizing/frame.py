@@ -1,0 +1,91 @@
+"""The rules that one resource of a pod is held to, and the API server's verdict on its sizes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from plumb_common.capacity.cap import Cap
+from plumb_common.objects.pod import Role
+from plumb_common.quantity import Amount
+from plumb_common.sizing.constraints import UNBOUNDED, Range
+from plumb_common.sizing.result import Reason
+from plumb_common.sizing.slot import LIMIT, REQUEST, Size, Slot
+
+
+class Violation(NamedTuple):
+    reason: Reason
+    cause: str
+
+
+@dataclass(slots=True)
+class Frame:
+    resource: str
+    slots: list[Slot]  # every container, init containers and those that are left alone included
+    container_range: Range
+    pod_range: Range
+    pod_level: Size
+    overhead: Amount
+    caps: Sequence[Cap]
+
+    def groups(self) -> list[list[Slot]]:
+        """Return the sets of containers that run at one time. A total is the largest group's."""
+        steady: list[Slot] = []
+        groups = [steady]
+        for slot in self.slots:
+            if slot.container.role is Role.INIT:
+                groups.append([slot, *(s for s in steady if s.container.role is Role.SIDECAR)])
+            else:
+                steady.append(slot)
+        return groups
+
+    def total(self, side: int) -> Amount | None:
+        """Return the containers' total, or None if none of them has this value."""
+        if all(slot.size[side] is None for slot in self.slots):
+            return None
+        return max(sum(slot.size[side] or 0 for slot in group) for group in self.groups())
+
+    def violation(self) -> Violation | None:
+        """Return what validation or the LimitRanger would hold against the present sizes."""
+        for slot in self.slots:
+            request, limit = slot.size
+            if limit is not None and (request or 0) > limit:
+                return Violation(Reason.CONTAINER_LIMIT, "the container's limit")
+            if cause := _outside(slot.size, self.container_range):
+                return Violation(Reason.LIMIT_RANGE, cause)
+        budget = self.request_budget
+        if budget is not None and (self.total(REQUEST) or 0) > budget:
+            return Violation(Reason.POD_RESOURCES, "the pod-level resources")
+        if cause := self.outside_pod_range():
+            return Violation(Reason.POD_LIMIT_RANGE, cause)
+        return None
+
+    def outside_pod_range(self) -> str:
+        if self.pod_range is UNBOUNDED:
+            return ""
+        request, limit = self.pod_level
+        totals = Size(
+            self.total(REQUEST) if request is None else request,
+            self.total(LIMIT) if limit is None else limit,
+        )
+        return _outside(totals, self.pod_range)
+
+    @property
+    def request_budget(self) -> Amount | None:
+        """The most that pod-level resources let the containers request together."""
+        request, limit = self.pod_level
+        return limit if request is None else request
+
+
+def _outside(size: Size, allowed: Range) -> str:
+    if allowed is UNBOUNDED:
+        return ""
+    request, limit = size
+    if allowed.min and (request is None or request < allowed.min.amount):
+        return allowed.min.cause
+    if allowed.min and limit is not None and limit < allowed.min.amount:
+        return allowed.min.cause
+    if allowed.max and (limit is None or max(limit, request or 0) > allowed.max.amount):
+        return allowed.max.cause
+    if allowed.ratio and not (request and limit and limit <= request * allowed.ratio.amount):
+        return f"maxLimitRequestRatio of {allowed.ratio.cause}"
+    return ""

@@ -1,0 +1,106 @@
+"""JSON patches for a Sizing, in upstream's order. Annotation names are in `annotations`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from jsonpointer import escape
+
+from plumb_common.objects.pod import Pod, Role
+from plumb_common.quantity import Amounts, format_amount
+from plumb_common.sizing import annotations
+from plumb_common.sizing.result import Adjustment, ContainerSizing, Reason, Sizing
+
+Operation: TypeAlias = dict[str, Any]
+
+_ANNOTATIONS = "/metadata/annotations"
+_NOTES = {
+    Reason.MIN_ALLOWED: "capped to minAllowed",
+    Reason.MAX_ALLOWED: "capped to maxAllowed",
+    Reason.CONTAINER_LIMIT: "capped to container limit",
+}
+
+
+def admission_patch(pod: Pod, sizing: Sizing, autoscaler_name: str) -> list[Operation]:
+    """Return the webhook's whole patch: resources, then annotations."""
+    written = dict(sizing.annotations)
+    if updates := describe_updates(sizing, autoscaler_name):
+        written[annotations.UPDATES] = updates
+    names = (container.name for container in sizing.containers)
+    written[annotations.OBSERVED_CONTAINERS] = annotations.format_observed_containers(names)
+    return resource_patch(sizing) + annotation_patch(pod, written)
+
+
+def resource_patch(sizing: Sizing) -> list[Operation]:
+    """Return the operations on container resources. This is the body for `pods/resize`."""
+    return [operation for container in sizing.containers for operation in _operations(container)]
+
+
+def annotation_patch(pod: Pod, written: Mapping[str, str]) -> list[Operation]:
+    """Return one `add` per key, or one of the whole map if the pod has no annotations."""
+    if pod.has_annotations or not written:
+        return [_add(f"{_ANNOTATIONS}/{escape(key)}", value) for key, value in written.items()]
+    return [_add(_ANNOTATIONS, dict(written))]
+
+
+def describe_updates(sizing: Sizing, autoscaler_name: str) -> str:
+    """Return the value of `vpaUpdates`, or "" if nothing is patched."""
+    parts = [
+        f"{_label(container)}: {', '.join(_items(container))}"
+        for container in sizing.containers
+        if container.requests_set or container.limits_set
+    ]
+    return f"Pod resources updated by {autoscaler_name}: {'; '.join(parts)}" if parts else ""
+
+
+def _add(path: str, value: object) -> Operation:
+    return {"op": "add", "path": path, "value": value}
+
+
+def _operations(sized: ContainerSizing) -> Iterator[Operation]:
+    if not (sized.requests_set or sized.limits_set):
+        return
+    old, path = sized.old, f"{sized.container.path}/resources"
+    # Adding a member that exists replaces it, which would drop the container's resource claims.
+    if not (old.requests or old.limits or sized.container.has_claims):
+        yield _add(path, {})
+    yield from _values(f"{path}/requests", old.requests, sized.new.requests, sized.requests_set)
+    yield from _values(f"{path}/limits", old.limits, sized.new.limits, sized.limits_set)
+
+
+def _values(path: str, old: Amounts, new: Amounts, names: tuple[str, ...]) -> Iterator[Operation]:
+    if names and not old:
+        yield _add(path, {})
+    for name in names:
+        yield _add(f"{path}/{escape(name)}", format_amount(name, new[name]))
+
+
+def _label(sized: ContainerSizing) -> str:
+    kind = "container" if sized.container.role is Role.APP else "init container"
+    return f"{kind} {sized.container.index}"
+
+
+def _items(sized: ContainerSizing) -> Iterable[str]:
+    """Return upstream's notes, then what was set."""
+    items = [note for step in sized.adjustments if (note := _note(step))]
+    if sized.limits_set:
+        items += [
+            f"{name}: limit NOT set since originalLimit is nil or 0"
+            for name in sized.requests_set
+            if not sized.new.limits.get(name)
+        ]
+    items += [f"{name} request" for name in sized.requests_set]
+    items += [f"{name} limit" for name in sized.limits_set]
+    return dict.fromkeys(items)
+
+
+def _note(step: Adjustment) -> str:
+    if step.side != "requests":
+        return ""
+    if step.reason in _NOTES:
+        return f"{step.resource} {_NOTES[step.reason]}"
+    if step.reason is Reason.LIMIT_RANGE:
+        bound = "Min" if step.after > step.before else "Max"
+        return f"{step.resource} capped to fit {bound} in container LimitRange"
+    if step.reason in (Reason.CAPACITY, Reason.POD_RESOURCES):
+        return f"{step.resource} capped by {step.cause}"
+    return ""
