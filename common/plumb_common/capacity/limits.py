@@ -33,9 +33,12 @@ class GroupSize(NamedTuple):
 
 
 def delta_for_node(template: Node, maxima: Mapping[str, int]) -> dict[str, int]:
-    """Return what one more node of a group adds."""
-    gpus = _gpus(template, grouped=True) if maxima.keys() - RESOURCES else {}
-    return _cores_and_memory(template) | gpus
+    """Return what one more node of a group adds. GPUs count only if some type is limited."""
+    return node_resources(template) if maxima.keys() - RESOURCES else _cores_and_memory(template)
+
+
+def node_resources(template: Node) -> dict[str, int]:
+    return _cores_and_memory(template) | _gpus(template, grouped=True)
 
 
 def resources_left(

@@ -1,0 +1,49 @@
+"""kubectl's options, for any command to declare. Imported by `--help`, so it stays light."""
+
+from enum import StrEnum
+from typing import Annotated, TypeAlias
+
+import typer
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+    CSV = "csv"
+
+
+Kubeconfig: TypeAlias = Annotated[
+    str,
+    typer.Option("--kubeconfig", metavar="FILE", help="Use this kubeconfig.", show_default=False),
+]
+Context: TypeAlias = Annotated[
+    str,
+    typer.Option("--context", metavar="NAME", help="Use this context of it.", show_default=False),
+]
+Namespace: TypeAlias = Annotated[
+    str,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="Look in this namespace instead of the context's.",
+        show_default=False,
+    ),
+]
+AllNamespaces: TypeAlias = Annotated[
+    bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
+]
+Selector: TypeAlias = Annotated[
+    str,
+    typer.Option(
+        "--selector",
+        "-l",
+        metavar="QUERY",
+        help="Filter by label, as in tier=web,env!=test.",
+        show_default=False,
+    ),
+]
+Output: TypeAlias = Annotated[
+    Format, typer.Option("--output", "-o", case_sensitive=False, help="How to print the result.")
+]
