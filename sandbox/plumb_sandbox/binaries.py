@@ -71,6 +71,7 @@ async def _install(name: str, packages: tuple[str, ...], prefix: Path) -> None:
             f"Installing {name} needs the sandbox extra: pip install 'plumb-vpa[sandbox]'"
         ) from error
 
+    channel = os.environ.get("PLUMB_SANDBOX_CHANNEL") or "conda-forge"
     downloads = cache_folder() / "downloads"
     instead = (
         f"Put {name} in a folder and set KUBEBUILDER_ASSETS to it (the sandbox needs etcd, "
@@ -79,7 +80,7 @@ async def _install(name: str, packages: tuple[str, ...], prefix: Path) -> None:
     )
     try:
         records = await rattler.solve(
-            ["conda-forge"],
+            [channel],
             packages,
             gateway=rattler.Gateway(cache_dir=downloads, show_progress=True),
             virtual_packages=rattler.VirtualPackage.detect(),
@@ -87,6 +88,6 @@ async def _install(name: str, packages: tuple[str, ...], prefix: Path) -> None:
         await rattler.install(records, prefix, cache_dir=downloads, show_progress=True)
     except SolverError as error:
         here = f"{platform.system()} {platform.machine()}"
-        raise SandboxError(f"conda-forge has no {name} for {here}. {instead}") from error
+        raise SandboxError(f"{channel} has no {name} for {here}. {instead}") from error
     except (GatewayError, InstallerError) as error:
-        raise SandboxError(f"Cannot fetch {name} from conda-forge: {error}\n{instead}") from error
+        raise SandboxError(f"Cannot fetch {name} from {channel}: {error}\n{instead}") from error

@@ -48,12 +48,15 @@ class Process:
     def tail(self, lines: int = 40) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
 
+    def check_running(self) -> None:
+        if self.exit_code is not None:
+            raise SandboxError(f"{self.log.stem} exited with {self.exit_code}:\n{self.tail()}")
+
     async def until_ready(self, probe: Callable[[], Awaitable[object]]) -> None:
         """Wait for `probe` to hold; fail at once, with the log, if the process ends first."""
 
         async def ready() -> object:
-            if self.exit_code is not None:
-                raise SandboxError(f"{self.log.stem} exited with {self.exit_code}:\n{self.tail()}")
+            self.check_running()
             return await probe()
 
         try:
