@@ -86,6 +86,9 @@ class Ownership:
         """Return the one autoscaler that may change the pod."""
         return next((found for found in self.autoscalers_above(pod) if found.acts), None)
 
+    def children_of(self, owner: Ref) -> Collection[Ref]:
+        return self._children.get(owner, ())
+
     def pods_owned_by(self, owner: Ref) -> Collection[Pod]:
         members = self._pods.get(owner, EMPTY)
         return members.values()

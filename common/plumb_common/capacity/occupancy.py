@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from plumb_common.capacity.placement import suits
-from plumb_common.capacity.pod_totals import held_totals
+from plumb_common.capacity.pod_totals import held_totals, same_footprint
 from plumb_common.objects.meta import EMPTY, Ref
 from plumb_common.objects.node import Node
 from plumb_common.objects.pod import Pod
@@ -67,6 +67,8 @@ class Occupancy:
         return Size(sum(size.cpu for size in sizes), sum(size.memory for size in sizes))
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and same_footprint(old, new):
+            return
         if new and new.node and not new.finished:
             requests = held_totals(new).requests
             self._taken.setdefault(new.node, Counter()).update(demand(requests))

@@ -42,6 +42,17 @@ def held_totals(pod: Pod) -> Resources:
     return pod_totals(pod, held)
 
 
+def same_footprint(old: Pod, new: Pod) -> bool:
+    """Tell cheaply that an update, like most, changes nothing of what a pod occupies."""
+    return _footprint(old) == _footprint(new)
+
+
+def _footprint(pod: Pod) -> tuple[object, ...]:
+    applied = [pod.resources_in_force(container) for container in pod.containers]
+    sizes = pod.containers, pod.pod_resources, pod.overhead, applied, pod.resize_pending
+    return pod.node, pod.owner, pod.placement, pod.finished, pod.deleting, sizes
+
+
 def written_totals(pod: Pod, ownership: Ownership) -> Resources:
     """Return the totals that the pod would have with its template's resources, if that is known."""
     owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None

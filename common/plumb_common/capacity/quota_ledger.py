@@ -3,11 +3,10 @@
 A quota's own status lags, and does not say whose pods it counts.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from plumb_common.capacity.pod_totals import held_totals
+from plumb_common.capacity.pod_totals import held_totals, same_footprint
 from plumb_common.cluster import Cluster
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod, Resources
@@ -71,13 +70,13 @@ class Holding:
     leaving_pods: int = 0
     awaited_pods: int = 0
 
-    def absorb(self, other: "Holding") -> None:
-        _add(self.active, other.active)
-        _add(self.leaving, other.leaving)
-        _add(self.awaited, other.awaited)
-        self.active_pods += other.active_pods
-        self.leaving_pods += other.leaving_pods
-        self.awaited_pods += other.awaited_pods
+    def absorb(self, other: "Holding", times: int = 1) -> None:
+        _add(self.active, other.active, times)
+        _add(self.leaving, other.leaving, times)
+        _add(self.awaited, other.awaited, times)
+        self.active_pods += other.active_pods * times
+        self.leaving_pods += other.leaving_pods * times
+        self.awaited_pods += other.awaited_pods * times
 
 
 @dataclass(slots=True)
@@ -88,9 +87,13 @@ class _Account:
     holdings: dict[Traits, Holding] = field(default_factory=dict)
 
 
-class Statement(NamedTuple):
-    everyone: Holding
-    under: dict[Ref, Holding]  # by each workload above a pod
+@dataclass(slots=True)
+class _Statement:
+    """The accounts as seen through one set of scopes."""
+
+    outdated: set[Ref | None]
+    everyone: Holding = field(default_factory=Holding)
+    by_owner: dict[Ref | None, Holding] = field(default_factory=dict)
 
 
 class QuotaLedger:
@@ -99,7 +102,7 @@ class QuotaLedger:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._accounts: dict[str, dict[Ref | None, _Account]] = {}
-        self._statements: dict[str, dict[tuple[Requirement, ...], Statement]] = {}
+        self._statements: dict[str, dict[tuple[Requirement, ...], _Statement]] = {}
         cluster.pods.subscribe(self._pod_changed)
         for store in cluster.workloads.values():
             store.subscribe(self._workload_changed)
@@ -114,16 +117,42 @@ class QuotaLedger:
         self._accounts.pop(namespace, None)
         self._statements.pop(namespace, None)
 
-    def statement(self, quota: Quota) -> Statement:
+    def of_everyone(self, quota: Quota) -> Holding:
+        return self._statement(quota).everyone
+
+    def of_workload(self, quota: Quota, target: Ref | None) -> Holding:
+        """Return the holding of all the pods below a workload."""
+        by_owner, total = self._statement(quota).by_owner, Holding()
+        refs = [target] if target else []
+        for ref in refs:
+            if holding := by_owner.get(ref):
+                total.absorb(holding)
+            # Each object has one controller, so a cycle can only lead back to the target.
+            refs += (child for child in self._cluster.ownership.children_of(ref) if child != target)
+        return total
+
+    def _statement(self, quota: Quota) -> _Statement:
+        accounts = self._accounts[quota.namespace]
         statements = self._statements.setdefault(quota.namespace, {})
         if quota.scopes not in statements:
-            statement = statements[quota.scopes] = Statement(Holding(), {})
-            for owner, account in self._accounts[quota.namespace].items():
-                holding = self._holding(owner, account, quota.scopes)
-                statement.everyone.absorb(holding)
-                for ref in self._lineage(owner):
-                    statement.under.setdefault(ref, Holding()).absorb(holding)
-        return statements[quota.scopes]
+            statements[quota.scopes] = _Statement(set(accounts))
+        statement = statements[quota.scopes]
+        while statement.outdated:
+            owner = statement.outdated.pop()
+            if old := statement.by_owner.pop(owner, None):
+                statement.everyone.absorb(old, -1)
+            if account := accounts.get(owner):
+                statement.by_owner[owner] = self._holding(owner, account, quota.scopes)
+                statement.everyone.absorb(statement.by_owner[owner])
+        return statement
+
+    def _outdate(self, namespace: str, owner: Ref | None) -> None:
+        exists = owner in self._accounts[namespace]
+        for statement in self._statements.get(namespace, {}).values():
+            if exists or owner in statement.by_owner:
+                statement.outdated.add(owner)
+            else:  # It came and went unread, as a CronJob's Jobs do for ever.
+                statement.outdated.discard(owner)
 
     def _holding(
         self, owner: Ref | None, account: _Account, scopes: tuple[Requirement, ...]
@@ -139,13 +168,6 @@ class QuotaLedger:
             _add(total.awaited, charge, missing)
         return total
 
-    def _lineage(self, owner: Ref | None) -> Iterator[Ref]:
-        if owner:
-            yield owner
-            ownership = self._cluster.ownership
-            if workload := ownership.workload(owner):
-                yield from (above.ref(owner.namespace) for above in ownership.owners(workload))
-
     def _replicas(self, owner: Ref | None) -> int:
         # Only the watched kinds: nothing would tell when to drop another kind's empty account.
         store = self._cluster.workloads.get(owner.kind) if owner else None
@@ -156,28 +178,27 @@ class QuotaLedger:
         pod = new or old
         if pod is None or pod.namespace not in self._accounts:
             return
-        if old and new and _entry(old) == _entry(new):
+        if old and new and same_footprint(old, new):
             return
         if old:
             self._book(old, -1)
         if new:
             self._book(new, 1)
-        self._statements.pop(pod.namespace, None)
 
     def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
         workload = new or old
         if workload and workload.namespace in self._accounts:
             self._drop_if_spent(workload.namespace, workload.ref)
-            self._statements.pop(workload.namespace, None)
+            self._outdate(workload.namespace, workload.ref)
 
     def _book(self, pod: Pod, sign: int) -> None:
-        entry = _entry(pod)
-        if entry is None:
+        if pod.finished:
             return
-        owner, traits, charge, leaving = entry
+        owner = pod.owner.ref(pod.namespace) if pod.owner else None
+        traits, charge = Traits.of(pod), charge_of(held_totals(pod))
         account = self._accounts[pod.namespace].setdefault(owner, _Account((traits, charge)))
         holding = account.holdings.setdefault(traits, Holding())
-        if leaving:
+        if pod.deleting:
             holding.leaving_pods += sign
             _add(holding.leaving, charge, sign)
         else:
@@ -187,15 +208,9 @@ class QuotaLedger:
         if not (holding.active_pods or holding.leaving_pods):
             del account.holdings[traits]
             self._drop_if_spent(pod.namespace, owner)
+        self._outdate(pod.namespace, owner)
 
     def _drop_if_spent(self, namespace: str, owner: Ref | None) -> None:
         account = self._accounts[namespace].get(owner)
         if account and not account.holdings and not self._replicas(owner):
             del self._accounts[namespace][owner]
-
-
-def _entry(pod: Pod) -> tuple[Ref | None, Traits, Charge, bool] | None:
-    if pod.finished:
-        return None
-    owner = pod.owner.ref(pod.namespace) if pod.owner else None
-    return owner, Traits.of(pod), charge_of(held_totals(pod)), pod.deleting

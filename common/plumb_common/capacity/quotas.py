@@ -19,7 +19,6 @@ Claims: TypeAlias = Mapping[tuple[Ref, Line], Amount]
 
 # These create a pod's successor, and a rollout's first new pod, while the old one still counts.
 _OVERLAPPING_OWNERS = ("ReplicaSet", "ReplicationController")
-_NO_HOLDING = Holding()
 
 
 class Quotas:
@@ -36,8 +35,7 @@ class Quotas:
                 cause = f"the NotBestEffort scope of ResourceQuota {quota.name}"
                 yield from (Cap(resource, "requests", 0, cause) for resource in RESOURCES)
                 continue
-            everyone, under = self._ledger.statement(quota)
-            own = under.get(target, _NO_HOLDING) if target else _NO_HOLDING
+            everyone, own = self._ledger.of_everyone(quota), self._ledger.of_workload(quota, target)
             replicas = self._replicas(pod, target, own, exists=exists)
             held = charge_of(held_totals(pod))
             written = charge_of(written_totals(pod, self._cluster.ownership)) if exists else held
@@ -56,7 +54,7 @@ class Quotas:
                     least = min(held[line], max(Fraction(unused, replicas), written[line]))
                 else:
                     siblings_to_come = max(replicas - own.active_pods - 1, 0)
-                    free = _free(quota, line, everyone) - siblings_to_come * written[line]
+                    free = self._free(quota, line) - siblings_to_come * written[line]
                     most, least = min(share, free), written[line]
                 yield Cap(line[1], line[0], max(math.floor(max(most, least)), 0), cause)
 
@@ -73,9 +71,8 @@ class Quotas:
     def obstacle(self, pod: Pod, wanted: Resources, reserved: Claims, *, in_place: bool) -> str:
         """Say why a quota stands in the way of the new size, or return "" if none does."""
         free = [
-            (quota, line, _free(quota, line, everyone) - reserved.get((_ref(quota), line), 0))
+            (quota, line, self._free(quota, line) - reserved.get((_ref(quota), line), 0))
             for quota in self._covering(pod)
-            for everyone in [self._ledger.statement(quota).everyone]
             for line in quota.hard
         ]
         held, needed = charge_of(held_totals(pod)), charge_of(wanted)
@@ -97,6 +94,12 @@ class Quotas:
             if squeezed and not (line[1] == CPU and gains_memory):
                 return f"{_left(quota, line, amount)} for a replacement while this pod terminates"
         return ""
+
+    def _free(self, quota: Quota, line: Line) -> Amount:
+        """Admission goes by the status, but either that or the pod cache may be the one behind."""
+        everyone = self._ledger.of_everyone(quota)
+        counted = everyone.active[line] + everyone.leaving[line]
+        return quota.hard[line] - max(counted, quota.used.get(line, 0))
 
     def _covering(self, pod: Pod) -> list[Quota]:
         """Return the quotas that bound the pod once it has requests."""
@@ -127,12 +130,6 @@ def _share(room: Amount, replicas: int, written: Amount, *, spare: bool) -> Frac
     if spare and room >= (replicas + 1) * written:
         room -= written
     return Fraction(room, replicas)
-
-
-def _free(quota: Quota, line: Line, everyone: Holding) -> Amount:
-    """Admission goes by the status, but either that or the pod cache may be the one behind."""
-    counted = everyone.active[line] + everyone.leaving[line]
-    return quota.hard[line] - max(counted, quota.used.get(line, 0))
 
 
 def _overlaps(pod: Pod) -> bool:

@@ -1,12 +1,16 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.pod_totals import pod_totals
+from plumb_common.model import Autoscaler
+from plumb_common.objects.meta import OwnerReference
 from plumb_common.objects.pod import Phase
+from plumb_common.objects.vpa import VPA
 from plumb_common.quantity import GI
-from tests.support.capacity import World
+from tests.support.capacity import NAMESPACE, World
 
 
 @pytest.fixture
@@ -153,3 +157,15 @@ def test_workloads_grow_into_a_shared_quota_and_come_to_rest(specs, slack):
     for _ in range(12):
         before, pods = pods, [(replace_if_it_gains(*entry), *entry[1:]) for entry in pods]
     assert pods == before
+
+
+def test_a_deployments_pods_are_its_own_across_replica_sets(world):
+    world.quota({"cpu": "2100m"})
+    deployment = world.workload(kind="Deployment", replicas=2)
+    owner = OwnerReference("Deployment", deployment.name)
+    old, new = (replace(world.workload(name), owner=owner) for name in ("old", "new"))
+    for replica_set in (old, new):
+        world.cluster.workloads["ReplicaSet"].put(replica_set)
+    world.start(old, "1")
+    autoscaler = Autoscaler(VPA, NAMESPACE, "app", deployment.ref)
+    assert [cap.amount for cap in world.fit.caps_for(world.start(new), autoscaler)] == [1000]
