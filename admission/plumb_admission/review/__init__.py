@@ -1,0 +1,1 @@
+"""What to answer to an admission request. Nothing here does I/O."""
