@@ -1,0 +1,24 @@
+"""vpa-recommender."""
+
+from plumb_common.kube.informer import Informer
+from plumb_common.runtime.service import Service, run_as_leader, run_service
+from plumb_common.store import Store
+from plumb_recommender.checkpoints import Catalogue
+from plumb_recommender.flags import RecommenderFlags
+from plumb_recommender.model.kills import EVICTIONS, EVICTIONS_SELECTOR
+from plumb_recommender.term import Term
+
+
+async def serve(service: Service[RecommenderFlags]) -> None:
+    client, namespace = service.client, service.flags.vpa_object_namespace
+    catalogue, evictions = Catalogue(), Store(EVICTIONS)
+    extra = (
+        Informer(client, catalogue.store, namespace),
+        Informer(client, evictions, namespace, EVICTIONS_SELECTOR),
+    )
+    async with service.watching(extra):
+        await run_as_leader(service, lambda: Term(service, catalogue, evictions).run())
+
+
+def main() -> None:
+    run_service("vpa-recommender", RecommenderFlags, serve)

@@ -1,0 +1,153 @@
+"""What each tracked container should be recommended now, beside what its status says."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plumb_common.model import ContainerRecommendation, UpdateMode
+from plumb_common.quantity import RESOURCES
+from plumb_recommender.model.estimator import (
+    LOWER,
+    TARGET,
+    UNCAPPED,
+    UPPER,
+    cap,
+    estimate,
+    finish,
+    recent_peaks,
+)
+from plumb_recommender.model.fleet import Fleet, Tracked
+from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Table, indices
+
+# A tenth of a confidence interval. The upper bound is then still 11 times its percentile.
+LOW_CONFIDENCE = 0.1
+MODES = tuple(UpdateMode)
+
+_UNPUBLISHED = (0,) * 9
+
+
+class Advice:
+    """Columns per history, as of its last `update`. A target of 0 is no recommendation."""
+
+    def __init__(self, fleet: Fleet, *, fresh_for: float) -> None:
+        """A container's last reading counts as its usage for `fresh_for` seconds."""
+        self.fleet = fleet
+        self._fresh_for = fresh_for
+        self.table = Table(
+            values=(2, 4),
+            limit_floor=(),
+            published=(2, 4),
+            published_floor=(),
+            low_confidence=(),
+            mode=(),
+            replicas=(),
+            request=(2,),
+            usage=(2,),
+            usage_max=(2,),
+        )
+        fleet.histories.rows.tables.append(self.table)
+
+    def update(self, batch: Sequence[Tracked], now: float) -> Indices:
+        """Return the rows that were updated: each autoscaler's `containers`, in order."""
+        rows = indices([h.row for tracked in batch for h in tracked.containers.values()])
+        self._read_statuses(batch, rows)
+        self._read_pods(batch, rows, now)
+
+        histories, published = self.fleet.histories, self.table["published"][rows]
+        estimated = estimate(histories, rows, now)
+        measured = estimated.known.any(axis=1)
+        unsure = estimated.confidence.min(axis=1) < LOW_CONFIDENCE
+        self.table["low_confidence"][rows] = measured & unsure
+        bounds = np.maximum(estimated.with_oom_floor, self._held_sizes(batch, rows))
+        fresh = finish(histories, rows, bounds).values
+
+        # No data is no reason to change anything, except to stay within the policy.
+        offered = published[:, :, TARGET, None] > 0
+        published[:, :, :UNCAPPED] = cap(histories, rows, published[:, :, :UNCAPPED]) * offered
+        values = np.where(estimated.known[:, :, None], fresh, published)
+        values *= histories.tuning["controlled"][rows, :, None]
+        self.table["values"][rows] = values
+
+        target, has_peaks = values[:, ON_MEMORY, TARGET], estimated.known[:, ON_MEMORY]
+        kept = self.table["published_floor"][rows]
+        floors = np.where(has_peaks, recent_peaks(histories, rows, now), kept)
+        self.table["limit_floor"][rows] = floors * ((floors > target) & (target > 0))
+        return rows
+
+    def recommendation(self, tracked: Tracked) -> dict[str, ContainerRecommendation]:
+        entries = {}
+        for container, history in tracked.containers.items():
+            values = self.table["values"][history.row].astype(np.int64).tolist()
+            if offered := {r: v for r, v in zip(RESOURCES, values, strict=True) if v[TARGET]}:
+                target, lower, upper, uncapped = (
+                    {resource: amounts[bound] for resource, amounts in offered.items()}
+                    for bound in (TARGET, LOWER, UPPER, UNCAPPED)
+                )
+                floor = int(self.table["limit_floor"][history.row])
+                entries[container] = ContainerRecommendation(target, lower, upper, uncapped, floor)
+        return entries
+
+    def _read_statuses(self, batch: Sequence[Tracked], rows: Indices) -> None:
+        flat: list[int] = []
+        for tracked in batch:
+            mode = MODES.index(tracked.autoscaler.mode)
+            for container in tracked.containers:
+                entry = tracked.autoscaler.recommendation.get(container)
+                flat += _flatten(entry) if entry else _UNPUBLISHED
+                flat.append(mode)
+        read = np.array(flat, float).reshape(-1, 10)
+        self.table["published"][rows] = read[:, :8].reshape(-1, 2, 4)
+        self.table["published_floor"][rows] = read[:, 8]
+        self.table["mode"][rows] = read[:, 9]
+
+    def _read_pods(self, batch: Sequence[Tracked], rows: Indices, now: float) -> None:
+        readings, table = self.fleet.readings, self.table
+        slots = indices([s for t in batch for m in t.members.values() for s in m.slots.values()])
+        slots = slots[readings["active"][slots] > 0]
+        owners = self.fleet.histories.rows_of(slots)
+        recent = readings["read_at"][slots, None] >= now - self._fresh_for
+        usage = np.where(recent, readings["usage"][slots], np.nan)
+
+        def total(values: Floats) -> Floats:
+            size = len(table["replicas"])
+            sums = [np.bincount(owners, column, size)[rows] for column in values.T]
+            return np.stack(sums, axis=1).astype(float)
+
+        replicas = total(np.ones((len(slots), 1)))
+        table["replicas"][rows] = replicas[:, 0]
+        with np.errstate(invalid="ignore"):  # NaN is right where there is nothing to average.
+            table["request"][rows] = total(readings["request"][slots]) / replicas
+            table["usage"][rows] = total(np.nan_to_num(usage)) / total(np.isfinite(usage) * 1.0)
+        table["usage_max"][rows] = np.nan
+        np.fmax.at(table["usage_max"], owners, usage)
+
+    def _held_sizes(self, batch: Sequence[Tracked], rows: Indices) -> Floats:
+        """Return how low the bounds may go while history is known to be missing."""
+        missing = [
+            tracked.awaits_history is not None or history.state.rebuilding
+            for tracked in batch
+            for history in tracked.containers.values()
+        ]
+        held = np.zeros((len(rows), 2, 3))
+        if any(missing):
+            published = self.table["published"][rows]
+            request = np.ceil(np.nan_to_num(self.table["request"][rows]))
+            target = np.where(published[:, :, TARGET] > 0, published[:, :, TARGET], request)
+            held[:, :, TARGET] = target
+            held[:, :, UPPER] = np.maximum(target, request)
+            held[~np.array(missing)] = 0
+        return held
+
+
+def _flatten(entry: ContainerRecommendation) -> list[int]:
+    flat: list[int] = []
+    for resource in RESOURCES:
+        target = entry.target.get(resource, 0)
+        flat += (
+            entry.lower_bound.get(resource, target),
+            target,
+            entry.upper_bound.get(resource, target),
+            entry.uncapped_target.get(resource, target),
+        )
+    flat.append(entry.memory_limit_floor)
+    return flat

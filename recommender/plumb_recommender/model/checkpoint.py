@@ -1,0 +1,199 @@
+"""Upstream's checkpoint format, with what only Plumb knows kept in one annotation."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
+from plumb_common.times import HOUR, epoch, format_time
+from plumb_recommender.model.histogram import BUCKETS, EPSILON, Histogram
+from plumb_recommender.model.history import MAX_AMOUNT, Snapshot
+from plumb_recommender.model.kills import KillLedger
+
+CHECKPOINT = Resource(
+    "autoscaling.k8s.io/v1", "verticalpodautoscalercheckpoints", "VerticalPodAutoscalerCheckpoint"
+)
+STATE_ANNOTATION = "status.plumb.autoscaling/state"
+# How far ahead of our clock a sample may be dated. One from further ahead would age all others.
+MAX_CLOCK_SKEW = HOUR
+
+_VERSION = "v3"
+_HEAVIEST = 10000
+_LONGEST_NAME = 253
+
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
+_Weight = Annotated[float, msgspec.Meta(ge=0, le=1e100)]
+
+
+class State(Wire):
+    """The annotation. Every field has a default, so versions can read each other's."""
+
+    saved: int = 0  # equals lastUpdateTime, unless another recommender has written since
+    oom_floor: _Amount = 0
+    oom_time: _Amount = 0
+    kills: KillLedger = KillLedger()
+    # By pod, the peak and end of a memory interval that is still open, and in the histogram.
+    open_peaks: dict[str, tuple[_Amount, _Amount]] = msgspec.field(default_factory=dict)
+    ratchet: tuple[_Amount, _Amount, _Amount, _Amount] = (0, 0, 0, 0)
+    backfilled: bool = False
+    rebuilding: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    history: Snapshot
+    state: State
+    updated: float
+
+
+class CheckpointEntry(Record):
+    """Whose history a checkpoint holds. Cheap to cache, and readable even if the rest is not."""
+
+    namespace: str
+    name: str
+    uid: str
+    autoscaler: str
+    container: str
+    annotated: bool
+
+
+class _Spec(Wire):
+    vpa_object_name: str = ""
+    container_name: str = ""
+
+
+class _Header(Wire):
+    metadata: ObjectMeta
+    spec: _Spec = _Spec()
+
+
+class _Histogram(Wire):
+    reference_timestamp: datetime | None = None
+    total_weight: _Weight = 0
+    bucket_weights: dict[Annotated[int, msgspec.Meta(ge=0, lt=BUCKETS)], _Weight] | None = None
+
+
+class _Status(Wire):
+    version: str = ""
+    last_update_time: datetime | None = None
+    first_sample_start: datetime | None = None
+    last_sample_start: datetime | None = None
+    total_samples_count: Annotated[int, msgspec.Meta(ge=0)] = 0
+    cpu_histogram: _Histogram = _Histogram()
+    memory_histogram: _Histogram = _Histogram()
+
+
+class _Body(Wire):
+    metadata: ObjectMeta = ObjectMeta()
+    status: _Status = _Status()
+
+
+def _to_entry(wire: _Header) -> CheckpointEntry:
+    meta, spec = wire.metadata, wire.spec
+    return CheckpointEntry(
+        meta.namespace,
+        meta.name,
+        meta.uid,
+        spec.vpa_object_name,
+        spec.container_name,
+        annotated=bool(meta.annotations),
+    )
+
+
+CHECKPOINT_ENTRIES = Kind(CHECKPOINT, decoder(_Header, _to_entry))
+
+
+def checkpoint_names(autoscaler: str, container: str) -> list[str]:
+    """Return upstream's name, if it is short enough, then one that cannot collide."""
+    usual = f"{autoscaler}-{container}"
+    digest = hashlib.blake2s(f"{autoscaler}/{container}".encode(), digest_size=5).hexdigest()
+    unique = f"{usual[: _LONGEST_NAME - len(digest) - 1].rstrip('.-')}-{digest}"
+    return [usual, unique] if len(usual) <= _LONGEST_NAME else [unique]
+
+
+def encode_checkpoint(
+    name: str, autoscaler: str, container: str, history: Snapshot, state: State, now: float
+) -> dict[str, Any]:
+    state = msgspec.structs.replace(
+        state, saved=int(now), oom_floor=history.oom_floor, oom_time=history.oom_time
+    )
+    return {
+        "apiVersion": CHECKPOINT.api_version,
+        "kind": CHECKPOINT.kind,
+        "metadata": {
+            "name": name,
+            "annotations": {STATE_ANNOTATION: msgspec.json.encode(state).decode()},
+        },
+        "spec": {"vpaObjectName": autoscaler, "containerName": container},
+        "status": {
+            "version": _VERSION,
+            "lastUpdateTime": format_time(int(now)),
+            "firstSampleStart": _encode_time(history.first_sample),
+            "lastSampleStart": _encode_time(history.last_sample),
+            **({"totalSamplesCount": history.sample_count} if history.sample_count else {}),
+            "cpuHistogram": _encode_histogram(history.cpu),
+            "memoryHistogram": _encode_histogram(history.memory),
+        },
+    }
+
+
+def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
+    """Raise ValueError, naming the fault, if the history cannot be trusted."""
+    wire = msgspec.json.decode(body, type=_Body)
+    status = wire.status
+    if status.version != _VERSION:
+        raise ValueError(f"the version is {status.version[:20]!r}, not {_VERSION}")
+    first, last = _decode_time(status.first_sample_start), _decode_time(status.last_sample_start)
+    if max(first, last) > now + MAX_CLOCK_SKEW:
+        raise ValueError("it holds samples from the future")
+    updated = _decode_time(status.last_update_time)
+    state = _decode_state((wire.metadata.annotations or {}).get(STATE_ANNOTATION, "{}"))
+    if state.saved != updated:  # Upstream has rewritten the histograms, without open peaks.
+        state = msgspec.structs.replace(state, open_peaks={})
+    history = Snapshot(
+        _decode_histogram(status.cpu_histogram),
+        _decode_histogram(status.memory_histogram),
+        first,
+        last,
+        status.total_samples_count,
+        state.oom_floor,
+        state.oom_time,
+    )
+    return Checkpoint(history, state, updated)
+
+
+def _decode_state(annotation: str) -> State:
+    try:
+        return msgspec.json.decode(annotation, type=State)
+    except ValueError:  # The histograms are still good.
+        return State()
+
+
+def _encode_time(instant: float) -> str | None:
+    return format_time(instant) if instant else None
+
+
+def _decode_time(instant: datetime | None) -> float:
+    return max(epoch(instant) or 0, 0)  # Go's zero time lies before the epoch.
+
+
+def _encode_histogram(histogram: Histogram) -> dict[str, Any]:
+    encoded: dict[str, Any] = {"referenceTimestamp": _encode_time(histogram.reference)}
+    weights = histogram.weights
+    if (heaviest := weights.max()) >= EPSILON:
+        scaled = np.floor(weights * (_HEAVIEST / heaviest) + 0.5)
+        encoded["totalWeight"] = float(weights.sum())
+        encoded["bucketWeights"] = {str(i): int(scaled[i]) for i in np.flatnonzero(scaled)}
+    return encoded
+
+
+def _decode_histogram(wire: _Histogram) -> Histogram:
+    weights = np.zeros(BUCKETS)
+    stored = wire.bucket_weights or {}
+    if total := sum(stored.values()):
+        weights[list(stored)] = np.array(list(stored.values())) * (wire.total_weight / total)
+    return Histogram(weights, _decode_time(wire.reference_timestamp))

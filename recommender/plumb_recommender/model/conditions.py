@@ -1,0 +1,116 @@
+"""The conditions that the recommender owns. No message holds a figure that drifts."""
+
+from collections.abc import Callable, Iterator
+
+from plumb_common.conditions import Condition, condition
+from plumb_common.objects.meta import Ref
+from plumb_common.objects.workload import is_built_in
+from plumb_common.quantity import RESOURCES, format_amount
+from plumb_recommender.model.advice import Advice
+from plumb_recommender.model.estimator import TARGET, UNCAPPED
+from plumb_recommender.model.fleet import Tracked
+
+PROVIDED = "RecommendationProvided"
+NO_PODS = "NoPodsMatched"
+UNSUPPORTED = "ConfigUnsupported"
+LOW_CONFIDENCE = "LowConfidence"
+FETCHING_HISTORY = "FetchingHistory"
+SETTINGS_INVALID = "SettingsInvalid"
+ABOVE_MAX_ALLOWED = "NeedExceedsMaxAllowed"
+OWNED = frozenset(
+    (
+        PROVIDED,
+        NO_PODS,
+        UNSUPPORTED,
+        LOW_CONFIDENCE,
+        FETCHING_HISTORY,
+        SETTINGS_INVALID,
+        ABOVE_MAX_ALLOWED,
+        "ConfigDeprecated",
+    )
+)
+
+_LONGEST_MESSAGE = 1024
+_PROVIDED = condition(PROVIDED)
+_NO_PODS = condition(NO_PODS, True, NO_PODS, "No pods match this VPA object")
+_NOTHING_MATCHED = condition(PROVIDED, False, _NO_PODS.reason, _NO_PODS.message)
+_NOTHING_MEASURED = condition(PROVIDED, False, "NoSamples", "No usage has been measured yet")
+_NOTHING_CONTROLLED = condition(
+    PROVIDED, False, "NothingControlled", "Every container is in mode Off"
+)
+_SHORT_HISTORY = condition(
+    LOW_CONFIDENCE, True, "ShortHistory", "History is short, so the bounds are still wide"
+)
+_LOST_HISTORY = condition(
+    LOW_CONFIDENCE,
+    True,
+    "CheckpointUnreadable",
+    "A checkpoint could not be read, so nothing is lowered until there is history again",
+)
+
+
+def conditions_of(
+    advice: Advice, tracked: Tracked, problem_with: Callable[[Ref], str]
+) -> list[Condition]:
+    """`problem_with` says why a target of a custom kind could not be read."""
+    provided = unsure = rebuilding = False
+    capped: list[str] = []
+    for container, history in tracked.containers.items():
+        values = advice.table["values"][history.row].tolist()
+        unsure = unsure or advice.table["low_confidence"][history.row] > 0
+        rebuilding |= history.state.rebuilding
+        for resource, amounts in zip(RESOURCES, values, strict=True):
+            provided |= amounts[TARGET] > 0
+            if amounts[UNCAPPED] > amounts[TARGET] > 0:
+                most = format_amount(resource, int(amounts[TARGET]))
+                capped.append(f"{container} needs more {resource} than maxAllowed ({most})")
+
+    found = [_PROVIDED if provided else _why_not_provided(tracked)]
+    if rebuilding or unsure:
+        found.append(_LOST_HISTORY if rebuilding else _SHORT_HISTORY)
+    if capped:
+        found.append(_explained(ABOVE_MAX_ALLOWED, "CappedToMaxAllowed", "; ".join(capped)))
+    found += _obstacles(tracked, problem_with)
+    return found
+
+
+def differ(tracked: Tracked, wanted: list[Condition]) -> bool:
+    current = (found for found in tracked.autoscaler.conditions if found.type in OWNED)
+    return set(map(_content, current)) != set(map(_content, wanted))
+
+
+def _content(found: Condition) -> tuple[str, ...]:
+    return found.type, found.status, found.reason, found.message
+
+
+def _why_not_provided(tracked: Tracked) -> Condition:
+    if not tracked.pods:
+        return _NOTHING_MATCHED
+    return _NOTHING_MEASURED if tracked.containers else _NOTHING_CONTROLLED
+
+
+def _obstacles(tracked: Tracked, problem_with: Callable[[Ref], str]) -> Iterator[Condition]:
+    if not tracked.pods:
+        yield _NO_PODS
+        if problem := _target_problem(tracked, problem_with):
+            yield _explained(UNSUPPORTED, "", f"Cannot read targetRef. Reason: {problem}")
+    if tracked.awaits_history:
+        yield _explained(FETCHING_HISTORY, *tracked.awaits_history)
+    if problems := tracked.settings.problems:
+        message = "; ".join(f"{name}: {problem}" for name, problem in sorted(problems.items()))
+        yield _explained(SETTINGS_INVALID, "BadAnnotation", message)
+
+
+def _target_problem(tracked: Tracked, problem_with: Callable[[Ref], str]) -> str:
+    target = tracked.autoscaler.target
+    if target is None:
+        return "targetRef is not set"
+    if tracked.workload:
+        return ""
+    if is_built_in(target.kind, tracked.autoscaler.target_api_version):
+        return f"{target} does not exist"
+    return problem_with(target)
+
+
+def _explained(type: str, reason: str, message: str) -> Condition:
+    return condition(type, True, reason, message[:_LONGEST_MESSAGE])

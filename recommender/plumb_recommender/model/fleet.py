@@ -1,0 +1,289 @@
+"""Ties the autoscalers that one recommender serves, and their pods, to histories."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from plumb_common.cluster import Cluster
+from plumb_common.model import Autoscaler, ContainerPolicy
+from plumb_common.objects.meta import Ref
+from plumb_common.objects.pod import Pod, Role
+from plumb_common.objects.workload import Workload
+from plumb_common.quantity import CPU, MEMORY
+from plumb_common.settings import ResolvedSettings
+from plumb_recommender.model.checkpoint import Checkpoint, State
+from plumb_recommender.model.history import Histories
+from plumb_recommender.model.kills import Evidence, Kill, kills_in, pod_token
+from plumb_recommender.model.parameters import Parameters
+from plumb_recommender.model.table import Table
+from plumb_recommender.model.tuning import Tuning, tune, wants_whole_cores
+
+_MOST_OPEN_PEAKS = 32
+_NO_STATE = State()
+
+
+class HistoryKey(NamedTuple):
+    """Names a history within its autoscaler."""
+
+    container: str
+    part: str = ""  # the pod or node that has a history of its own; "" is all replicas
+
+
+@dataclass(slots=True, eq=False)
+class History:
+    row: int
+    state: State = _NO_STATE  # the part of a checkpoint's annotation that is not in columns
+    restored_until: float = 0  # samples up to here were counted before a restart
+    checkpoint: str = ""  # the object that was read or created, and so may be overwritten
+    kills: int = 0  # counted by this process
+    unsaved_kill: bool = False
+    tuning_hash: int = 0
+
+
+class Member(msgspec.Struct, gc=False):
+    """A pod, and the slots through which its containers feed one autoscaler."""
+
+    autoscaler: Ref
+    pod: Pod
+    slots: dict[str, int]
+
+
+@dataclass(slots=True, eq=False)
+class Tracked:
+    key: Ref
+    autoscaler: Autoscaler
+    settings: ResolvedSettings
+    workload: Workload | None = None
+    restored: bool = False  # nothing is learnt until its checkpoints have been read
+    loaded: bool = False  # nothing is advised or written until its pods have been read too
+    histories: dict[HistoryKey, History] = field(default_factory=dict)
+    members: dict[str, Member] = field(default_factory=dict)
+    containers: dict[str, History] = field(default_factory=dict)  # those to recommend for
+    pods: int = 0
+    unlearnt: tuple[Kill, ...] = ()
+    # Why its past is still missing, as a condition's reason and message.
+    awaits_history: tuple[str, str] | None = None
+    # After an OOM or a change of settings, even a small difference is written at once.
+    must_publish: bool = False
+    written_over: str = ""  # the version that the last status write replaced
+
+
+class Fleet:
+    def __init__(self, cluster: Cluster, parameters: Parameters, *, per_vpa_config: bool = True):
+        self.cluster = cluster
+        self.histories = Histories(parameters)
+        self.tracked: dict[Ref, Tracked] = {}
+        self.readings = Table(active=(), request=(2,), usage=(2,), read_at=())
+        self.histories.slots.tables.append(self.readings)
+        # Containers read, by role and whether their resources came from the pod's status.
+        self.resource_reads: Counter[tuple[Role, bool]] = Counter()
+        self._per_vpa_config = per_vpa_config
+        self._members: dict[str, dict[str, tuple[Member, ...]]] = {}
+
+    def track(self, autoscaler: Autoscaler) -> Tracked:
+        key = autoscaler.key
+        self.tracked[key] = Tracked(key, autoscaler, self.cluster.settings_of(autoscaler))
+        return self.tracked[key]
+
+    def forget(self, tracked: Tracked) -> None:
+        for member in list(tracked.members.values()):
+            self._dismiss(tracked, member)
+        for key in list(tracked.histories):
+            self.drop_history(tracked, key)
+        tracked.containers, tracked.restored, tracked.loaded = {}, False, False
+        del self.tracked[tracked.key]
+
+    def drop_history(self, tracked: Tracked, key: HistoryKey) -> None:
+        self.histories.rows.release(tracked.histories.pop(key).row)
+
+    def expired(self, tracked: Tracked, now: float) -> list[HistoryKey]:
+        """Return the histories of containers that have been gone for a whole memory window."""
+        if len(tracked.histories) == len(tracked.containers) or not tracked.members:
+            return []
+        totals, windows = self.histories.totals, self.histories.tuning["memory_window"]
+        present = set(tracked.containers).union(*(m.slots for m in tracked.members.values()))
+        return [
+            key
+            for key, history in tracked.histories.items()
+            if key.container not in present
+            and now - max(totals["last"][history.row], totals["oom_time"][history.row])
+            > windows[history.row]
+        ]
+
+    def members_named(self, namespace: str, pod: str) -> tuple[Member, ...]:
+        members = self._members.get(namespace)
+        return members.get(pod, ()) if members else ()
+
+    def history(self, tracked: Tracked, key: HistoryKey) -> History:
+        if key not in tracked.histories:
+            row = self.histories.new_row(self.tuning_of(tracked, key.container))
+            tracked.histories[key] = History(row)
+        return tracked.histories[key]
+
+    def tuning_of(self, tracked: Tracked, container: str) -> Tuning:
+        policy = tracked.autoscaler.policy_for(container)
+        return tune(
+            self.histories.parameters,
+            tracked.settings.of(container),
+            policy if self._per_vpa_config else _without_gated_fields(policy),
+            containers=len(tracked.containers) or 1,
+            whole_cores=wants_whole_cores(tracked.autoscaler, container),
+        )
+
+    def sync(self, tracked: Tracked) -> None:
+        """Catch up with the autoscaler's spec, settings and pods as the caches have them."""
+        before, ownership = tracked.autoscaler, self.cluster.ownership
+        autoscaler = tracked.autoscaler = self.cluster.autoscaler(tracked.key) or before
+        settings = self.cluster.settings_of(autoscaler)
+        workload = ownership.workload(autoscaler.target) if autoscaler.target else None
+        respecified = (
+            settings is not tracked.settings
+            or autoscaler.generation != before.generation
+            or autoscaler.annotations != before.annotations
+            or not tracked.containers
+        )
+        changed = respecified or workload is not tracked.workload
+        tracked.settings, tracked.workload = settings, workload
+
+        pods = ownership.pods_under(autoscaler.target) if autoscaler.target else []
+        for pod in pods:
+            member = tracked.members.get(pod.name)
+            if member is None or member.pod is not pod:
+                self._admit(tracked, pod)
+                changed = True
+        if len(tracked.members) > len(pods):
+            for name in tracked.members.keys() - {pod.name for pod in pods}:
+                self._dismiss(tracked, tracked.members[name])
+            changed = True
+        if changed:
+            tracked.pods = sum(pod.active for pod in pods)
+            self._choose_containers(tracked, pods, retune=respecified)
+        tracked.loaded = True
+
+    def learn_kills(self, tracked: Tracked, now: float) -> Iterator[tuple[Kill, History]]:
+        """Count the waiting kills, and yield those that had not been counted before."""
+        kills, tracked.unlearnt = tracked.unlearnt, ()
+        for kill in kills:
+            if kill.pod.container(kill.container) is None:
+                continue
+            history = self.history(tracked, HistoryKey(kill.container))
+            too_old = now - kill.time > self.histories.tuning["memory_window"][history.row]
+            if too_old or history.state.kills.has(kill):
+                continue
+            member = tracked.members.get(kill.pod.name)
+            own = (
+                member.slots.get(kill.container)
+                if member and member.pod.uid == kill.pod.uid
+                else None
+            )
+            slot = self.histories.new_slot(history.row) if own is None else own
+            is_request = kill.evidence is Evidence.REQUEST
+            self.histories.add_oom(slot, min(kill.time, now), kill.memory, is_request=is_request)
+            if own is None:
+                self.histories.slots.release(slot)
+            history.state = replace(history.state, kills=history.state.kills.including(kill))
+            history.kills += 1
+            history.unsaved_kill = tracked.must_publish = True
+            yield kill, history
+
+    def restore(self, tracked: Tracked, key: HistoryKey, checkpoint: Checkpoint) -> History:
+        history, state = self.history(tracked, key), checkpoint.state
+        self.histories.merge(history.row, checkpoint.history)
+        self.histories.ratchet.table["state"][history.row] = state.ratchet
+        kills = history.state.kills.joined(state.kills)
+        if state.saved != checkpoint.updated:
+            # Upstream wrote it, and has counted all kills but those of the still open interval.
+            closed = checkpoint.updated - self.histories.tuning["memory_interval"][history.row]
+            kills = replace(kills, until=max(kills.until, float(closed)))
+        history.state = replace(state, kills=kills)
+        history.restored_until = checkpoint.history.last_sample
+        return history
+
+    def state_of(self, tracked: Tracked, key: HistoryKey) -> State:
+        """Return what a checkpoint needs besides the histograms."""
+        history, containers = tracked.histories[key], self.histories.containers
+        peaks = (
+            (int(containers["peak"][slot]), int(containers["interval_end"][slot]), member.pod.uid)
+            for member in tracked.members.values()
+            if (slot := member.slots.get(key.container)) is not None
+        )
+        highest = heapq.nlargest(_MOST_OPEN_PEAKS, peaks)
+        return replace(
+            history.state,
+            open_peaks={pod_token(uid): (peak, end) for peak, end, uid in highest if end},
+            ratchet=tuple(self.histories.ratchet.table["state"][history.row].round(3).tolist()),
+        )
+
+    def _admit(self, tracked: Tracked, pod: Pod) -> None:
+        member = tracked.members.get(pod.name)
+        if member and member.pod.uid != pod.uid:
+            self._dismiss(tracked, member)
+            member = None
+        if member is None:
+            member = tracked.members[pod.name] = Member(tracked.key, pod, {})
+            named = self._members.setdefault(pod.namespace, {})
+            named[pod.name] = (*named.get(pod.name, ()), member)
+            tracked.unlearnt += tuple(kills_in(pod))
+        member.pod = pod
+        for container in pod.long_running_containers:
+            slot = member.slots.get(container.name)
+            if slot is None:
+                history = self.history(tracked, HistoryKey(container.name))
+                slot = member.slots[container.name] = self._resume_slot(history, pod)
+            resources = pod.resources_in_force(container)
+            self.resource_reads[container.role, resources is not container.resources] += 1
+            memory = resources.requests.get(MEMORY, 0)
+            self.readings["active"][slot] = pod.active
+            self.readings["request"][slot] = resources.requests.get(CPU, 0), memory
+            self.histories.containers["allowance"][slot] = resources.limits.get(MEMORY) or memory
+
+    def _resume_slot(self, history: History, pod: Pod) -> int:
+        """Carry on from the checkpoint, or each restart would add a peak of its own."""
+        slot, containers = self.histories.new_slot(history.row), self.histories.containers
+        containers["last"][slot] = history.restored_until
+        peaks = history.state.open_peaks
+        if peaks and (resumed := peaks.pop(pod_token(pod.uid), None)):
+            containers["peak"][slot], containers["interval_end"][slot] = resumed
+        return slot
+
+    def _dismiss(self, tracked: Tracked, member: Member) -> None:
+        pod = tracked.members.pop(member.pod.name).pod
+        for slot in member.slots.values():
+            self.histories.slots.release(slot)
+        named = self._members[pod.namespace]
+        if others := tuple(other for other in named.pop(pod.name) if other is not member):
+            named[pod.name] = others
+        elif not named:
+            del self._members[pod.namespace]
+
+    def _choose_containers(self, tracked: Tracked, pods: list[Pod], *, retune: bool) -> None:
+        """Recommend for the containers that exist today; with no pod to tell, for those known."""
+        witnesses = [pod for pod in pods if pod.active] or pods
+        template = tracked.workload.containers if tracked.workload else ()
+        names = {container.name for container in template if container.role is not Role.INIT}
+        names.update(*(tracked.members[pod.name].slots for pod in witnesses))
+        if not witnesses:
+            names.update(tracked.autoscaler.recommendation)
+        enabled = sorted(name for name in names if tracked.autoscaler.policy_for(name).enabled)
+        if retune or enabled != list(tracked.containers):
+            tracked.containers = {name: self.history(tracked, HistoryKey(name)) for name in enabled}
+            for key, history in tracked.histories.items():
+                tuning = self.tuning_of(tracked, key.container)
+                tracked.must_publish |= history.tuning_hash not in (0, hash(tuning))
+                history.tuning_hash = hash(tuning)
+                self.histories.tune(history.row, tuning)
+
+
+def _without_gated_fields(policy: ContainerPolicy) -> ContainerPolicy:
+    return replace(
+        policy,
+        oom_bump_ratio=None,
+        oom_min_bump=None,
+        memory_interval=None,
+        memory_interval_count=None,
+    )

@@ -1,0 +1,165 @@
+"""Usage histories. A *row* is one history; a *slot* is one running container that feeds a row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from plumb_common.quantity import CPU, MEMORY
+from plumb_recommender.model.histogram import Histogram, Histograms
+from plumb_recommender.model.parameters import Parameters
+from plumb_recommender.model.ratchet import RatchetGuard
+from plumb_recommender.model.table import Floats, Indices, Pool, Table, indices
+from plumb_recommender.model.tuning import Tuning, tuning_table
+
+MAX_AMOUNT = 1e14
+_CPU_SAMPLE_WEIGHT = 0.1
+# About as long as one peak holds up the 90th percentile of a single replica.
+_OOM_FLOOR_INTERVALS = 3
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One history, copied out. A time of 0 is unset."""
+
+    cpu: Histogram
+    memory: Histogram
+    first_sample: float = 0
+    last_sample: float = 0
+    sample_count: int = 0
+    oom_floor: float = 0
+    oom_time: float = 0
+
+
+class Histories:
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters = parameters
+        self.cpu = Histograms(CPU, parameters.cpu_histogram_decay_half_life)
+        self.memory = Histograms(MEMORY, parameters.memory_histogram_decay_half_life)
+        self.ratchet = RatchetGuard()
+        self.tuning = tuning_table()
+        self.totals = Table(first=(), last=(), count=(), oom_floor=(), oom_time=())
+        # `peak` is what the histogram holds for the open interval; `used` leaves OOM bumps out.
+        self.containers = Table(row=(), last=(), interval_end=(), peak=(), used=(), allowance=())
+        # Whatever else keeps columns per row or slot adds its table to these before the first use.
+        self.rows = Pool(
+            self.cpu.table, self.memory.table, self.ratchet.table, self.tuning, self.totals
+        )
+        self.slots = Pool(self.containers)
+
+    def new_row(self, tuning: Tuning) -> int:
+        row = self.rows.take()
+        self.tune(row, tuning)
+        return row
+
+    def tune(self, row: int, tuning: Tuning) -> None:
+        for column, value in zip(Tuning._fields, tuning, strict=True):
+            self.tuning[column][row] = value
+
+    def new_slot(self, row: int) -> int:
+        slot = self.slots.take()
+        self.containers["row"][slot] = row
+        return slot
+
+    def rows_of(self, slots: Indices) -> Indices:
+        return indices(self.containers["row"][slots])
+
+    def add_samples(
+        self, slots: Indices, times: Floats, cpu: Floats, memory: Floats, *, worth: int = 1
+    ) -> Indices:
+        """Add at most one sample per slot, in millicores and bytes; NaN is a missing value.
+
+        Each stands for `worth` samples. Return the positions of those that were new.
+        """
+        has_cpu, has_memory = cpu >= 0, memory >= 0
+        fresh = (times > self.containers["last"][slots]) & (has_cpu | has_memory)
+        rows = self.rows_of(slots)
+        self.containers["last"][slots[fresh]] = times[fresh]
+        self._count(rows[fresh], times[fresh], worth)
+
+        taken = fresh & has_cpu
+        self.cpu.add(rows[taken], cpu[taken], times[taken], _CPU_SAMPLE_WEIGHT * worth)
+
+        taken = fresh & has_memory
+        slots, usage = slots[taken], np.minimum(memory[taken], MAX_AMOUNT)
+        allowances = self.containers["allowance"][slots]
+        needed = (
+            self.ratchet.discount(rows[taken], usage, allowances) if allowances.any() else usage
+        )
+        self._raise_peaks(slots, times[taken], needed)
+        self.containers["used"][slots] = np.maximum(self.containers["used"][slots], usage)
+        return np.flatnonzero(fresh)
+
+    def add_oom(self, slot: int, time: float, memory: float, *, is_request: bool = False) -> float:
+        """Learn that a container was killed at `memory`. Return what it is taken to need."""
+        slots = indices([slot])
+        rows = self.rows_of(slots)
+        row, floor = rows[0], self.oom_floors(rows, time)[0]
+        used = self.containers["used"][slot]
+        # A request that an earlier OOM raised says nothing of the need; bumping it would compound.
+        base = used if is_request and floor and used else max(memory, used)
+        bumped = max(
+            base + self.tuning["oom_min_bump"][row], base * self.tuning["oom_bump_ratio"][row]
+        )
+        needed = float(int(min(bumped, MAX_AMOUNT)))
+        self._raise_peaks(slots, np.array([time]), np.array([needed]))
+        self._raise_oom_floor(row, needed, time)
+        self.ratchet.table.clear(row)
+        return needed
+
+    def oom_floors(self, rows: Indices, now: float) -> Floats:
+        """Return the memory that OOMs call for: whole for a while, then halving, then gone."""
+        age = now - self.totals["oom_time"][rows]
+        fading = np.maximum(age - _OOM_FLOOR_INTERVALS * self.tuning["memory_interval"][rows], 0)
+        floors = self.totals["oom_floor"][rows] * np.exp2(-fading / self.memory.half_life)
+        return np.where(age <= self.tuning["memory_window"][rows], np.floor(floors), 0)
+
+    def snapshot(self, row: int) -> Snapshot:
+        return Snapshot(
+            self.cpu.copy_of(row),
+            self.memory.copy_of(row),
+            first_sample=float(self.totals["first"][row]),
+            last_sample=float(self.totals["last"][row]),
+            sample_count=int(self.totals["count"][row]),
+            oom_floor=float(self.totals["oom_floor"][row]),
+            oom_time=float(self.totals["oom_time"][row]),
+        )
+
+    def merge(self, row: int, snapshot: Snapshot) -> None:
+        self.cpu.merge(row, snapshot.cpu)
+        self.memory.merge(row, snapshot.memory)
+        for time in filter(None, (snapshot.first_sample, snapshot.last_sample)):
+            self._count(indices([row]), np.array([time]), 0)
+        self.totals["count"][row] += snapshot.sample_count
+        if snapshot.oom_floor:
+            self._raise_oom_floor(row, snapshot.oom_floor, snapshot.oom_time)
+
+    def _count(self, rows: Indices, times: Floats, worth: int) -> None:
+        first = self.totals["first"]
+        first[rows[first[rows] == 0]] = np.inf
+        np.minimum.at(first, rows, times)
+        np.maximum.at(self.totals["last"], rows, times)
+        np.add.at(self.totals["count"], rows, worth)
+
+    def _raise_peaks(self, slots: Indices, times: Floats, amounts: Floats) -> None:
+        rows = self.rows_of(slots)
+        ends, peaks = self.containers["interval_end"][slots], self.containers["peak"][slots]
+        opens = times >= ends
+        if opens.any():
+            intervals = self.tuning["memory_interval"][rows]
+            last_end = np.where(ends == 0, times, ends)
+            ends = np.where(
+                opens, last_end + ((times - last_end) // intervals + 1) * intervals, ends
+            )
+            self.containers["interval_end"][slots] = ends
+            self.containers["used"][slots[opens]] = 0
+        rises = ~opens & (amounts > peaks)
+        if rises.any():
+            self.memory.subtract(rows[rises], peaks[rises], ends[rises], 1)
+        added = opens | rises
+        self.memory.add(rows[added], amounts[added], ends[added], 1)
+        self.containers["peak"][slots[added]] = amounts[added]
+
+    def _raise_oom_floor(self, row: int, needed: float, time: float) -> None:
+        if needed >= self.oom_floors(indices([row]), time)[0]:
+            self.totals["oom_floor"][row] = needed
+            self.totals["oom_time"][row] = max(time, self.totals["oom_time"][row])

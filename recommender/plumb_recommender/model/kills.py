@@ -1,0 +1,133 @@
+"""Finds OOM kills, and remembers which have been counted."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import datetime
+from enum import Enum, auto
+
+import msgspec
+
+from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
+from plumb_common.objects.pod import Pod, Role
+from plumb_common.quantity import MEMORY, parse_quantity
+
+_MOST_REMEMBERED = 256
+
+
+class Evidence(Enum):
+    """What a kill's amount of memory is."""
+
+    LIMIT = auto()
+    REQUEST = auto()  # there was no limit, so the node ran out
+    USAGE = auto()  # the kubelet evicted the pod, and said how much it used
+
+
+class Kill(Record):
+    pod: Pod
+    container: str
+    time: float
+    memory: float
+    evidence: Evidence
+
+
+def pod_token(uid: str) -> str:
+    """Name a pod in few characters, for a checkpoint's annotation."""
+    return hashlib.blake2s(uid.encode(), digest_size=5).hexdigest()
+
+
+def kills_in(pod: Pod, before: Pod | None = None) -> Iterator[Kill]:
+    """Yield the OOM kills that a pod's status shows and `before` did not, oldest first."""
+    for status in pod.statuses:
+        for run in (status.last_terminated, status.terminated):
+            if run is None or not run.oom_killed:
+                continue
+            # The size that was killed is the one from before: an answer may have been applied.
+            sized = before if before and before.uid == pod.uid else pod
+            earlier = sized.status_of(status.name) if sized is before else None
+            if earlier and run in (earlier.terminated, earlier.last_terminated):
+                continue
+            container = sized.container(status.name)
+            if container is None or container.role is Role.INIT:
+                continue
+            resources = sized.resources_in_force(container)
+            limit = resources.limits.get(MEMORY)
+            yield Kill(
+                pod,
+                status.name,
+                time=run.finished or run.started or pod.created,
+                memory=float(limit or resources.requests.get(MEMORY, 0)),
+                evidence=Evidence.LIMIT if limit else Evidence.REQUEST,
+            )
+
+
+class KillLedger(Wire):
+    """The time of each pod's last counted kill. Any kill up to `until` counts as counted."""
+
+    until: float = 0
+    pods: dict[str, float] = msgspec.field(default_factory=dict)
+
+    def has(self, kill: Kill) -> bool:
+        return kill.time <= max(self.until, self.pods.get(_entry_of(kill), 0))
+
+    def including(self, kill: Kill) -> "KillLedger":
+        return self.joined(KillLedger(pods={_entry_of(kill): kill.time}))
+
+    def joined(self, other: "KillLedger") -> "KillLedger":
+        pods = self.pods | {pod: max(at, self.pods.get(pod, 0)) for pod, at in other.pods.items()}
+        forgotten = sorted(pods.values())[:-_MOST_REMEMBERED]
+        until = max(self.until, other.until, *forgotten)
+        return KillLedger(until, {pod: at for pod, at in pods.items() if at > until})
+
+
+def _entry_of(kill: Kill) -> str:
+    return pod_token(kill.pod.uid + ("/evicted" if kill.evidence is Evidence.USAGE else ""))
+
+
+class Eviction(Record):
+    """An Event by which a kubelet reports that it evicted a pod."""
+
+    namespace: str
+    name: str
+    pod_name: str
+    pod_uid: str
+    time: float
+    memory_usage: tuple[tuple[str, float], ...]  # by container, if memory ran short
+
+    def kills(self, pod: Pod) -> list[Kill]:
+        if self.pod_uid not in ("", pod.uid):
+            return []
+        return [
+            Kill(pod, name, self.time, used, Evidence.USAGE) for name, used in self.memory_usage
+        ]
+
+
+class _Involved(Wire):
+    name: str = ""
+    uid: str = ""
+
+
+class _WireEvent(Wire):
+    metadata: ObjectMeta
+    involved_object: _Involved = _Involved()
+    first_timestamp: datetime | None = None
+
+
+def _to_eviction(wire: _WireEvent) -> Eviction:
+    meta, pod = wire.metadata, wire.involved_object
+    containers, usages, starved = (
+        [entry.strip() for entry in (meta.annotations or {}).get(name, "").split(",")]
+        for name in ("offending_containers", "offending_containers_usage", "starved_resource")
+    )
+    # The kubelet names the resource once, however many containers offend.
+    resources = starved * len(containers) if len(starved) == 1 else starved
+    usage = tuple(
+        (container, float(parse_quantity(used)))
+        for container, used, resource in zip(containers, usages, resources, strict=True)
+        if container and resource == MEMORY
+    )
+    time = wire.first_timestamp.timestamp() if wire.first_timestamp else meta.created
+    return Eviction(meta.namespace, meta.name, pod.name, pod.uid, time, usage)
+
+
+EVICTIONS = Kind(Resource("v1", "events", "Event"), decoder(_WireEvent, _to_eviction))
+EVICTIONS_SELECTOR = {"fieldSelector": "reason=Evicted,involvedObject.kind=Pod"}

@@ -1,0 +1,137 @@
+"""Decides what is worth writing.
+
+Each status and checkpoint gets a score, and is due at 1. A pass writes all that score `AT_ONCE`,
+and of the others that are due, only the highest that fit its budget.
+"""
+
+import heapq
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from plumb_common.objects.meta import Ref
+from plumb_recommender.model import conditions
+from plumb_recommender.model.advice import Advice
+from plumb_recommender.model.estimator import LOWER, TARGET, UNCAPPED, UPPER, recent_peaks
+from plumb_recommender.model.fleet import History, HistoryKey, Tracked
+from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Table, indices
+
+T = TypeVar("T")
+
+AT_ONCE = math.inf
+STATUS_SHARE = 1 / 16  # of all autoscalers, per pass
+CHECKPOINT_SHARE = 1 / 20  # of all histories, per pass
+LEAST_BUDGET = 20
+
+_REFRESH_PASSES = 30  # after which any change at all is due
+_TARGET_RISE, _TARGET_FALL, _BOUND_MOVE = 0.05, 0.1, 0.25
+_NEW_PEAK = 1.1
+_HISTORY_GROWTH = 0.25
+
+
+class Schedule:
+    def __init__(self, advice: Advice, interval: float, problem_with: Callable[[Ref], str]) -> None:
+        self._advice = advice
+        self._histories = advice.fleet.histories
+        self._period = _REFRESH_PASSES * interval
+        self._problem_with = problem_with
+        self._table = Table(published_at=(), saved_at=(), saved_count=(), saved_peak=())
+        self._histories.rows.tables.append(self._table)
+
+    def status_scores(self, batch: Sequence[Tracked], now: float) -> list[float]:
+        """Bring the advice for these autoscalers up to date, and score each one's status."""
+        rows = self._advice.update(batch, now)
+        drifts = iter(self._drift_scores(rows, now).tolist())
+        scores = []
+        for tracked in batch:
+            autoscaler = tracked.autoscaler
+            score = max([next(drifts) for _ in tracked.containers], default=0.0)
+            wanted = conditions.conditions_of(self._advice, tracked, self._problem_with)
+            if conditions.differ(tracked, wanted):
+                score = max(score, 3.0)
+            if (
+                (score and tracked.must_publish)
+                or autoscaler.observed_generation != autoscaler.generation
+                or not autoscaler.recommendation.keys() <= tracked.containers.keys()
+            ):
+                score = AT_ONCE
+            tracked.must_publish &= score > 0
+            scores.append(score)
+        return scores
+
+    def published(self, tracked: Tracked, now: float) -> None:
+        self._table["published_at"][[history.row for history in tracked.containers.values()]] = now
+
+    def checkpoint_scores(
+        self, batch: Sequence[Tracked], now: float
+    ) -> list[tuple[float, Tracked, HistoryKey]]:
+        """Score every history that holds something unsaved."""
+        held = [(t, key, history) for t in batch for key, history in t.histories.items()]
+        rows = indices([history.row for _, _, history in held])
+        counts = self._histories.totals["count"][rows]
+        unsaved = counts - self._table["saved_count"][rows]
+        peaks = recent_peaks(self._histories, rows, now)
+        scores = np.minimum((now - self._table["saved_at"][rows]) / self._period, 4)
+        scores += unsaved / np.maximum(counts, 1) / _HISTORY_GROWTH
+        scores += 10 * (peaks > self._table["saved_peak"][rows] * _NEW_PEAK)
+        scores *= unsaved != 0
+        return [
+            (AT_ONCE if history.unsaved_kill else score, tracked, key)
+            for score, (tracked, key, history) in zip(scores.tolist(), held, strict=True)
+            if score or history.unsaved_kill
+        ]
+
+    def saved(self, history: History, count: int, now: float) -> None:
+        """Note that a checkpoint holds the history's first `count` samples."""
+        row = history.row
+        self._table["saved_at"][row], self._table["saved_count"][row] = now, count
+        self._table["saved_peak"][row] = recent_peaks(self._histories, indices([row]), now)[0]
+        if history.state.rebuilding and count and not self._advice.table["low_confidence"][row]:
+            history.state = replace(history.state, rebuilding=False)
+
+    def _drift_scores(self, rows: Indices, now: float) -> Floats:
+        table = self._advice.table
+        new, old = table["values"][rows], table["published"][rows]
+        new_floor, old_floor = table["limit_floor"][rows], table["published_floor"][rows]
+
+        score = _size_score(new[:, :, [TARGET, UNCAPPED]], old[:, :, [TARGET, UNCAPPED]]).max(
+            (1, 2)
+        )
+        least_limit = np.maximum(new_floor, new[:, ON_MEMORY, TARGET])
+        old_least_limit = np.maximum(old_floor, old[:, ON_MEMORY, TARGET])
+        score = np.maximum(score, _size_score(least_limit, old_least_limit))
+        # A young history's bounds move on every pass. That alone must not outrank a target.
+        moved = np.maximum(_excess(new, old), _excess(old, new))[:, :, [LOWER, UPPER]]
+        score = np.maximum(score, np.minimum(moved.max((1, 2)) / _BOUND_MOVE, 1))
+        request = table["request"][rows]
+        verdict_changes = _is_outside(request, new) != _is_outside(request, old)
+        score = np.maximum(score, 2 * verdict_changes.any(axis=1))
+        score += np.minimum((now - self._table["published_at"][rows]) / self._period, 1)
+        score *= (new != old).any((1, 2)) | (new_floor != old_floor)
+
+        appears_or_goes = (new[:, :, TARGET] > 0) != (old[:, :, TARGET] > 0)
+        starves = new[:, :, LOWER] > old[:, :, TARGET] * (1 + _TARGET_FALL)
+        return np.where((appears_or_goes | starves).any(axis=1), AT_ONCE, score)
+
+
+def choose(scored: Sequence[tuple[float, T]], budget: float) -> list[T]:
+    """Return the due entries that fit the budget, best first."""
+    best = heapq.nlargest(math.ceil(budget), scored, key=lambda pair: pair[0])
+    return [entry for score, entry in best if score >= 1]
+
+
+def _excess(larger: Floats, smaller: Floats) -> Floats:
+    excess: Floats = np.maximum(larger - smaller, 0) / np.maximum(smaller, 1)
+    return excess
+
+
+def _size_score(new: Floats, old: Floats) -> Floats:
+    return np.maximum(_excess(new, old) / _TARGET_RISE, _excess(old, new) / _TARGET_FALL)
+
+
+def _is_outside(request: Floats, values: Floats) -> Floats:
+    outside: Floats = 1.0 * (request > values[:, :, UPPER]) - (request < values[:, :, LOWER])
+    return outside

@@ -1,0 +1,1 @@
+"""Reads past usage from Prometheus. Only `backfill` needs a cluster."""

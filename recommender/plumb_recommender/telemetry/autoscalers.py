@@ -1,0 +1,91 @@
+"""Series per autoscaler and container, written straight from the columns at each scrape."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from plumb_common.quantity import RESOURCES
+from plumb_recommender.model.advice import Advice
+from plumb_recommender.model.estimator import LOWER, TARGET, UPPER
+from plumb_recommender.model.fleet import Tracked
+from plumb_recommender.model.table import Floats, Indices, indices
+from plumb_recommender.telemetry.quality import BASE_UNITS
+
+_BATCH = 500
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+# Given some autoscalers, yields each of their series as `{labels} value`.
+_Series = Callable[[Sequence[Tracked]], Iterator[str]]
+
+
+def exposition(advice: Advice) -> Iterator[str]:
+    """Yield the text in pieces, between which the autoscalers may change."""
+
+    def published(bound: int) -> _Series:
+        def read(rows: Indices) -> Floats:
+            values = advice.table["published"][rows]
+            return np.where(values[:, :, TARGET] > 0, values[:, :, bound], np.nan)
+
+        return partial(_by_resource, read)
+
+    def column(name: str) -> _Series:
+        return partial(_by_resource, lambda rows: advice.table[name][rows])
+
+    def replicas(batch: Sequence[Tracked]) -> Iterator[str]:
+        labels, rows = _containers(batch)
+        for series, count in zip(labels, advice.table["replicas"][rows].tolist(), strict=True):
+            yield f"{{{series}}} {count}"
+
+    families: dict[str, tuple[str, _Series]] = {
+        "recommendation_target": ("The target in the status", published(TARGET)),
+        "recommendation_lower_bound": ("The lower bound in the status", published(LOWER)),
+        "recommendation_upper_bound": ("The upper bound in the status", published(UPPER)),
+        "container_request": ("Mean request per pod", column("request")),
+        "container_usage": ("Mean usage per pod", column("usage")),
+        "container_usage_max": ("Usage of the busiest pod", column("usage_max")),
+        "container_replicas": ("Pods that have the container", replicas),
+        "oom_kills_total": ("OOM kills and evictions for memory", _kills),
+        "autoscaler_condition": ("1 for each condition that is True", _conditions),
+    }
+    everyone = list(advice.fleet.tracked.values())
+    for suffix, (help, series) in families.items():
+        name, type = f"plumb_{suffix}", "counter" if suffix.endswith("_total") else "gauge"
+        yield f"# HELP {name} {help}\n# TYPE {name} {type}\n"
+        for start in range(0, len(everyone), _BATCH):
+            yield "".join(f"{name}{line}\n" for line in series(everyone[start : start + _BATCH]))
+
+
+def _owner(tracked: Tracked) -> str:
+    return f'namespace="{tracked.key.namespace}",autoscaler="{tracked.key.name}"'
+
+
+def _containers(batch: Sequence[Tracked]) -> tuple[list[str], Indices]:
+    labels = [
+        f'{_owner(tracked)},container="{container.translate(_ESCAPES)}"'
+        for tracked in batch
+        for container in tracked.containers
+    ]
+    return labels, indices([h.row for tracked in batch for h in tracked.containers.values()])
+
+
+def _by_resource(read: Callable[[Indices], Floats], batch: Sequence[Tracked]) -> Iterator[str]:
+    labels, rows = _containers(batch)
+    for resource, values in zip(RESOURCES, (read(rows) / BASE_UNITS).T.tolist(), strict=True):
+        for series, value in zip(labels, values, strict=True):
+            if value >= 0:  # not NaN
+                yield f'{{{series},resource="{resource}"}} {value}'
+
+
+def _kills(batch: Sequence[Tracked]) -> Iterator[str]:
+    counts = (history.kills for tracked in batch for history in tracked.containers.values())
+    for series, count in zip(_containers(batch)[0], counts, strict=True):
+        yield f"{{{series}}} {count}"
+
+
+def _conditions(batch: Sequence[Tracked]) -> Iterator[str]:
+    for tracked in batch:
+        holding = {c.type: c.reason for c in tracked.autoscaler.conditions if c.holds}
+        for type, reason in holding.items():
+            labels = f'condition="{type.translate(_ESCAPES)}",reason="{reason.translate(_ESCAPES)}"'
+            yield f"{{{_owner(tracked)},{labels}}} 1"

@@ -1,0 +1,79 @@
+"""Metrics about the recommender itself, under upstream's names where it has them."""
+
+import collections
+import itertools
+from collections.abc import Iterable
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from plumb_common.model import UpdateMode
+from plumb_common.objects.pod import Role
+from plumb_recommender.model.conditions import UNSUPPORTED
+from plumb_recommender.model.fleet import Tracked
+from plumb_recommender.telemetry.families import BareCounter
+
+STEP_LATENCY = Histogram(
+    "vpa_recommender_execution_latency_seconds",
+    "Time spent in each step of a pass",
+    ["step"],
+    buckets=(0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, *range(10, 101, 10), 120, 150, 240, 300),
+)
+RECOMMENDATION_LATENCY = Histogram(
+    "vpa_recommender_recommendation_latency_seconds",
+    "Time from an autoscaler's creation to its first recommendation",
+    buckets=(1, 2, 5, 7.5, *range(10, 61, 10), 90, 120, 150, 180, 240, 300, 600, 900, 1800),
+)
+HISTORIES = Gauge("vpa_recommender_aggregate_container_states_count", "Histories in memory")
+METRICS_RESPONSES = BareCounter(
+    "vpa_recommender_metric_server_responses",
+    "Answers from the metrics API",
+    ["is_error", "client_name"],
+)
+WRITES = Counter(
+    "plumb_recommender_writes_total", "Statuses and checkpoints written", ["kind", "result"]
+)
+for _labels in itertools.product(("status", "checkpoint"), ("ok", "error")):
+    WRITES.labels(*_labels)
+
+_OBJECTS = Gauge(
+    "vpa_recommender_vpa_objects_count",
+    "Autoscalers that this recommender serves",
+    ["update_mode", "has_recommendation", "api", "matches_pods", "unsupported_config"],
+)
+_RESOURCE_READS = BareCounter(
+    "vpa_resources_get_resources_count",
+    "Containers whose resources were read, by where they were found",
+    ["source"],
+)
+_SOURCES = {
+    (Role.APP, True): "Pod.Status.ContainerStatuses",
+    (Role.APP, False): "Pod.Spec.Containers",
+    (Role.SIDECAR, True): "Pod.Status.InitContainerStatuses",
+    (Role.SIDECAR, False): "Pod.Spec.InitContainers",
+}
+
+
+def label(value: bool) -> str:
+    return str(value).lower()
+
+
+def count_objects(autoscalers: Iterable[Tracked]) -> None:
+    counts = collections.Counter(
+        (
+            tracked.autoscaler.mode,
+            bool(tracked.autoscaler.recommendation),
+            tracked.pods > 0,
+            tracked.autoscaler.condition(UNSUPPORTED) is not None,
+        )
+        for tracked in autoscalers
+    )
+    both = (False, True)
+    for mode, has, matches, unsupported in itertools.product(UpdateMode, both, both, both):
+        series = _OBJECTS.labels(mode, label(has), "v1", label(matches), label(unsupported))
+        series.set(counts[mode, has, matches, unsupported])
+
+
+def count_resource_reads(reads: collections.Counter[tuple[Role, bool]]) -> None:
+    for source, count in reads.items():
+        _RESOURCE_READS.add((_SOURCES[source],), count)
+    reads.clear()
