@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, Self
 
 import aiohttp
@@ -55,14 +56,18 @@ async def _load_configuration(kubeconfig: str, context: str) -> Configuration:
     # Unlimited, so that open watches can never starve writes and lease renewals.
     configuration.connection_pool_maxsize = 0
     named = kubeconfig or os.environ.get("KUBECONFIG")
+    source = named or "~/.kube/config"
     try:
         if not (named or context) and "KUBERNETES_SERVICE_HOST" in os.environ:
             load_incluster_config(configuration)
+        elif not any(Path(path).expanduser().exists() for path in source.split(os.pathsep)):
+            raise CredentialsError(f"there is no kubeconfig at {source}")
         else:
             await load_kube_config(named, context or None, configuration, persist_config=False)
     except (ConfigException, OSError, YAMLError) as error:
-        source = named or "the default kubeconfig"
         raise CredentialsError(f"cannot load {source}: {error}") from error
+    except TypeError as error:  # The library's answer to a file that is not a YAML mapping.
+        raise CredentialsError(f"{source} is empty or not a kubeconfig") from error
     return configuration
 
 
