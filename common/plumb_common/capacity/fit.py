@@ -34,7 +34,7 @@ class Fit:
         self.supply = Supply(flags)
         self._cluster = cluster
         self._shapes = Shapes(cluster, self.supply)
-        self._quotas = Quotas(cluster)
+        self._quotas = Quotas(cluster, self.supply.nodes)
         self.nodes = self.supply.nodes
         self.quotas = self._quotas.store
 

@@ -1,11 +1,12 @@
 """Each replica's part of a ResourceQuota."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from fractions import Fraction
 from typing import TypeAlias
 
 from plumb_common.capacity.cap import Cap
+from plumb_common.capacity.occupancy import DAEMON_SET
 from plumb_common.capacity.pod_totals import held_totals, written_totals
 from plumb_common.capacity.quota_ledger import Holding, QuotaLedger, Traits, charge_of
 from plumb_common.cluster import Cluster
@@ -22,9 +23,10 @@ _OVERLAPPING_OWNERS = ("ReplicaSet", "ReplicationController")
 
 
 class Quotas:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, nodes: Sized) -> None:
         self.store = Store(QUOTAS)
         self._cluster = cluster
+        self._nodes = nodes
         self._ledger = QuotaLedger(cluster)
         self.store.subscribe(self._quota_changed)
 
@@ -114,6 +116,8 @@ class Quotas:
         workload = ownership.workload(target) if target else None
         if workload and workload.replicas:
             return workload.replicas
+        if workload and workload.kind == DAEMON_SET:  # It creates its first pods, then counts them.
+            return max(len(self._nodes), 1)
         owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
         at_once = (owner.replicas or owner.parallelism) if owner else 1
         return max(at_once, own.active_pods + max(own.awaited_pods, not exists), 1)

@@ -169,3 +169,10 @@ def test_a_deployments_pods_are_its_own_across_replica_sets(world):
     world.start(old, "1")
     autoscaler = Autoscaler(VPA, NAMESPACE, "app", deployment.ref)
     assert [cap.amount for cap in world.fit.caps_for(world.start(new), autoscaler)] == [1000]
+
+
+def test_a_new_daemon_sets_first_pod_leaves_room_for_every_node(world):
+    world.quota({"cpu": "2"})
+    for name in "abcd":
+        world.node(name)
+    assert cpu_cap(world, world.arriving(world.workload(kind="DaemonSet"))) == 500
