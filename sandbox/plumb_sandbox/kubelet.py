@@ -137,7 +137,7 @@ class Kubelet:
 
     def _room_for(self, pod: Pod) -> dict[str, int]:
         taken = [
-            other.requests()
+            other.requests
             for other in self._by_node[pod.node]
             if other is not pod and not other.finished
         ]

@@ -32,6 +32,7 @@ class Pod:
         self._pod_requests = spec.get("resources", {}).get("requests", {})
         self._annotations: dict[str, str] | None = None
         self._conditions: dict[str, Object] = {}
+        self.requests = self._desired_requests()  # What the pod takes from its node.
 
     def observe(self, manifest: Object, scripts: Scripts, now: float) -> bool:
         """Take in the API server's copy, and say whether it asks for anything new."""
@@ -83,29 +84,14 @@ class Pod:
             return False
         return now >= self.deleted_at + max(c.behaviour.shutdown_after for c in self.containers)
 
-    def requests(self, *, desired: bool = False) -> dict[str, int]:
-        """What the pod takes from its node, or would take at the size in its spec."""
-        totals = {}
-        for resource in RESOURCES:
-            alongside = init_peak = 0
-            for container in self.containers:
-                resources = container.desired if desired else container.allocated
-                request = amount(resources.get("requests", {}), resource)
-                if container.runs_alongside:
-                    alongside += request
-                else:
-                    init_peak = max(init_peak, alongside + request)
-            total = amount(self._pod_requests, resource) or max(alongside, init_peak)
-            totals[resource] = total + amount(self._overhead, resource)
-        return totals
-
     def advance(self, now: float) -> bool:
         """Start the pod if it is due, let time pass, and say whether that changed anything."""
         starting = self.started_at is None and all(c.behaviour.start for c in self.containers)
         if starting:
             self.started_at = now
+            self._allocate()
             for container in self.containers:
-                container.allocated = container.actual = container.desired
+                container.actual = container.allocated
                 container.start(now)
                 if not container.runs_alongside:
                     container.stop(now)
@@ -127,8 +113,7 @@ class Pod:
             self._set(_PENDING, True, now, reason, message)
         else:
             self._conditions.pop(_PENDING, None)
-            for container in self.containers:
-                container.allocated = container.desired
+            self._allocate()
         self._actuate(scripted, now)
 
     def status(self, now: float) -> Object:
@@ -153,10 +138,29 @@ class Pod:
             "containerStatuses": [c.status() for c in self.containers if not c.is_init],
         }
 
+    def _allocate(self) -> None:
+        self.requests = self._desired_requests()
+        for container in self.containers:
+            container.allocated = container.desired
+
+    def _desired_requests(self) -> dict[str, int]:
+        totals = {}
+        for resource in RESOURCES:
+            alongside = init_peak = 0
+            for container in self.containers:
+                request = amount(container.desired.get("requests", {}), resource)
+                if container.runs_alongside:
+                    alongside += request
+                else:
+                    init_peak = max(init_peak, alongside + request)
+            total = amount(self._pod_requests, resource) or max(alongside, init_peak)
+            totals[resource] = total + amount(self._overhead, resource)
+        return totals
+
     def _refusal(
         self, scripted: set[str], capacity: Mapping[str, int], free: Mapping[str, int]
     ) -> tuple[str, str]:
-        wanted = self.requests(desired=True)
+        wanted = self._desired_requests()
         for reason, room in (("Infeasible", capacity), ("Deferred", free)):
             if reason.lower() in scripted:
                 return reason, "Scripted by the sandbox"

@@ -2,9 +2,10 @@
 
 
 def demo() -> None:
-    """Watch Plumb correct three badly sized workloads, in about a minute.
+    """Watch Plumb correct three badly sized workloads.
 
-    It runs on a local sandbox, with simulated nodes and usage, and touches no cluster of yours.
+    It takes about a minute on a local sandbox, with simulated nodes and usage, and touches no
+    cluster of yours.
     """
     from plumb_cli.demo.story import play
     from plumb_cli.sandbox.session import run_until_interrupted

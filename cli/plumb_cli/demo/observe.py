@@ -26,7 +26,6 @@ class Action(NamedTuple):
     workload: str
     pod: str
     what: str
-    detail: str
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ class Observer:
         for event in await self._api.list("Event", NAMESPACE):
             if what := _EVENT_REASONS.get(event["reason"]):
                 pod = event["involvedObject"]["name"]
-                self._note(event["metadata"]["uid"], pod, what, event["message"])
+                self._note(event["metadata"]["uid"], pod, what)
         return [self._state(w, statuses, usage, targets.get(w.name, {})) for w in WORKLOADS]
 
     def _state(
@@ -100,11 +99,11 @@ class Observer:
     def _note_kill(self, pod: str, status: Object) -> None:
         ended = status["lastState"].get("terminated", {})
         if ended.get("reason") == "OOMKilled":
-            self._note(ended["containerID"], pod, OOM_KILLED, "")
+            self._note(ended["containerID"], pod, OOM_KILLED)
 
-    def _note(self, key: str, pod: str, what: str, detail: str) -> None:
+    def _note(self, key: str, pod: str, what: str) -> None:
         if key not in self._actions:
-            self._actions[key] = Action(_workload_of(pod), pod, what, detail)
+            self._actions[key] = Action(_workload_of(pod), pod, what)
             self._unread.append(self._actions[key])
 
 

@@ -30,6 +30,7 @@ async def play() -> None:
 
         console.print("\nThree workloads are deployed. In mode Off, Plumb only recommends.")
         before = await watcher.until(_trouble_is_plain, "a recommendation for each workload")
+        console.print(view.live_table(before))
 
         console.print("Switching Plumb on: " + ", ".join(f"{w.name} {w.mode}" for w in WORKLOADS))
         for workload in WORKLOADS:
@@ -62,7 +63,7 @@ class _Watcher:
     async def until(self, done: Callable[[Sequence[State]], bool], what: str) -> list[State]:
         """Show the live table, and each action above it, until `done` holds."""
         deadline = time.monotonic() + _PATIENCE
-        with Live(console=self._console, auto_refresh=False) as live:
+        with Live(console=self._console, auto_refresh=False, transient=True) as live:
             while time.monotonic() < deadline:
                 check_running(self._services)
                 states = await self._observer.look()
