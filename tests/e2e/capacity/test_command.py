@@ -71,7 +71,7 @@ def complaint(result):
     return line
 
 
-async def test_only_nodes_have_to_be_readable(capacity, sandbox, team):
+async def test_only_nodes_have_to_be_readable(capacity, sandbox, api, team):
     kubeconfig = await sandbox.kubeconfig_for(team, "reader")
     line = complaint(await capacity("--kubeconfig", kubeconfig, check=False))
     assert 'cannot list resource "nodes"' in line
@@ -81,6 +81,8 @@ async def test_only_nodes_have_to_be_readable(capacity, sandbox, team):
     binding = (f"--clusterrole={team}", f"--serviceaccount={team}:reader")
     await sandbox.run("kubectl", "create", "clusterrolebinding", team, *binding)
     result = await capacity("--kubeconfig", kubeconfig, "-o", "yaml")
+    for kind in ("ClusterRoleBinding", "ClusterRole"):
+        await api.delete(kind, team)
     assert yaml.safe_load(result.stdout)["left"]["cpu"] == 320 - 192 - 16
     assert "you may not list them" in result.stderr
 
