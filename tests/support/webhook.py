@@ -5,7 +5,14 @@ from base64 import b64decode, b64encode
 
 from plumb_sandbox import eventually
 from tests.support.cluster import resources_of
-from tests.support.manifests import deployment, manifest, owner_reference, pod, vpa
+from tests.support.manifests import (
+    container_policy,
+    deployment,
+    manifest,
+    owner_reference,
+    pod,
+    vpa,
+)
 
 CONFIGURATION = ("MutatingWebhookConfiguration", "vpa-webhook-config")
 LEASE = ("Lease", "vpa-admission-controller", "kube-system")
@@ -32,6 +39,13 @@ async def is_sized(api, probe):
 
 async def until_sized(api, probe):
     await eventually(lambda: is_sized(api, probe), what="the webhook to size a pod")
+
+
+async def create_vpa_with_nested_bound(api, namespace):
+    """Without strict field validation, which would refuse it before any webhook."""
+    nested = container_policy(min_allowed={"requests": {"cpu": "50m"}})
+    path = await api.path("VerticalPodAutoscaler", namespace=namespace)
+    await api.request("POST", path, vpa(namespace, "nested", policies=[nested]))
 
 
 async def ca_bundle(api):

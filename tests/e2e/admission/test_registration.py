@@ -1,0 +1,113 @@
+"""One webhook process that registers itself, with no more rights than docs/webhook.md lists."""
+
+import pytest
+
+from plumb_sandbox import ADMISSION, ApiError, eventually
+from tests.support import webhook
+from tests.support.manifests import manifest, pod
+
+RBAC = "rbac.authorization.k8s.io/v1"
+NAMED_RIGHTS = [
+    ("admissionregistration.k8s.io", webhook.CONFIGURATION, ["list", "watch", "create", "patch"]),
+    ("", webhook.SECRET, ["get", "create", "patch"]),
+    ("coordination.k8s.io", webhook.LEASE, ["create", "patch"]),
+]
+
+
+@pytest.fixture(scope="module")
+async def least_privilege(sandbox, api):
+    name = "webhook-under-test"
+    rules = [
+        {"apiGroups": [group], "resources": [f"{kind.lower()}s"], "resourceNames": [named]}
+        | {"verbs": verbs}
+        for group, (kind, named, *_), verbs in NAMED_RIGHTS
+    ]
+    cached = ["", "apps", "batch", "autoscaling", "autoscaling.k8s.io", "karpenter.sh"]
+    rules.append({"apiGroups": cached, "resources": ["*"], "verbs": ["list", "watch"]})
+    await api.create(manifest(RBAC, "ClusterRole", None, name, rules=rules))
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name}
+    account = {"kind": "ServiceAccount", "namespace": "default", "name": name}
+    await api.create(
+        manifest(RBAC, "ClusterRoleBinding", None, name, roleRef=role, subjects=[account])
+    )
+    yield await sandbox.kubeconfig_for("default", name)
+    for kind in ("ClusterRoleBinding", "ClusterRole"):
+        await api.delete(kind, name)
+
+
+@pytest.fixture(scope="module")
+async def probe(api, new_namespace):
+    return await webhook.sizable_pod(api, await new_namespace("probe"))
+
+
+@pytest.fixture(scope="module")
+async def service(api, launch_for_module, least_privilege, probe):
+    started = await launch_for_module(
+        ADMISSION,
+        "--status-lease-update-interval=200ms",
+        "--webhook-labels=team:platform",
+        kubeconfig=least_privilege,
+    )
+    await webhook.until_sized(api, probe)
+    return started
+
+
+async def test_it_registers_once_and_renews_its_lease(api, service):
+    await webhook.renewals(api)
+    stored = await api.get(*webhook.CONFIGURATION)
+    assert stored["metadata"]["labels"] == {"team": "platform"}
+    assert stored["metadata"]["generation"] == 1
+    assert not service.logs(msg="Corrected the webhook's registration")
+    assert await service.metric("plumb_admission_errors_total") == 0
+
+
+async def test_an_edited_registration_is_corrected(api, service):
+    before = await api.get(*webhook.CONFIGURATION)
+    damage = [
+        {"op": "replace", "path": "/webhooks/0/clientConfig/caBundle", "value": "anVuaw=="},
+        {"op": "remove", "path": "/webhooks/0/rules/0"},
+        {"op": "add", "path": "/metadata/labels/theirs", "value": "kept"},
+    ]
+    await api.patch(*webhook.CONFIGURATION, None, damage)
+    after = await eventually(
+        lambda: api.get(*webhook.CONFIGURATION), lambda now: now["webhooks"] == before["webhooks"]
+    )
+    assert after["metadata"]["labels"] == {"team": "platform", "theirs": "kept"}
+
+
+async def test_a_deleted_registration_and_secret_come_back(api, service, probe):
+    await api.delete(*webhook.SECRET)
+    await api.delete(*webhook.CONFIGURATION)
+    await eventually(lambda: api.find(*webhook.CONFIGURATION))
+    await webhook.until_sized(api, probe)
+    assert (await api.get(*webhook.SECRET))["data"]
+    await webhook.renewals(api)
+
+
+async def test_B17_B6_a_restart_with_new_flags_updates_in_place(api, service, probe):
+    before, secret = await api.get(*webhook.CONFIGURATION), await api.get(*webhook.SECRET)
+    await service.restart(f"--vpa-object-namespace={probe['metadata']['namespace']}")
+    after = await eventually(
+        lambda: api.get(*webhook.CONFIGURATION), lambda now: now["webhooks"][0]["namespaceSelector"]
+    )
+    assert after["metadata"]["uid"] == before["metadata"]["uid"]
+    assert await api.get(*webhook.SECRET) == secret
+    await webhook.until_sized(api, probe)
+    [selector] = after["webhooks"][0]["namespaceSelector"]["matchExpressions"]
+    assert (selector["operator"], selector["values"]) == ("In", [probe["metadata"]["namespace"]])
+
+
+async def test_failing_closed_never_blocks_the_webhooks_own_namespace(sandbox, api, service, probe):
+    await sandbox.create_namespace("kube-system")
+    await service.restart("--vpa-object-namespace=", "--webhook-failure-policy-fail")
+    await eventually(lambda: api.get(*webhook.CONFIGURATION), lambda now: len(now["webhooks"]) == 2)
+    assert await service.stop() == 0
+
+    async def refusal():
+        try:
+            await api.create(probe, dry_run=True)
+        except ApiError as error:
+            return str(error)
+
+    assert "failed calling webhook" in await eventually(refusal)
+    assert await api.create(pod("kube-system", "vpa-admission-controller"), dry_run=True)
