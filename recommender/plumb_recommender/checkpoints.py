@@ -60,14 +60,11 @@ class Checkpoints:
         self._schedule = schedule
 
     async def load(self, batch: Sequence[Tracked]) -> None:
-        """Restore histories, and mark each autoscaler as restored once all of its own are."""
+        """Restore histories. After a failure, a second call restores none of them twice."""
         wanted: dict[tuple[str, str], Tracked] = {}
         for tracked in batch:
             names = self._catalogue.names_for(tracked)
             wanted |= {(tracked.key.namespace, name): tracked for name in names}
-        waiting = set(wanted.values())
-        for tracked in batch:
-            tracked.restored = tracked not in waiting
         pacer = Pacer()
         async for body in self._bodies(list(wanted)):
             entry = CHECKPOINT_ENTRIES.decode(body)
@@ -77,7 +74,7 @@ class Checkpoints:
                 if not history.checkpoint:
                     self._restore(owner, entry, body)
             await pacer.breathe()
-        for tracked in waiting:
+        for tracked in batch:
             tracked.restored = True
 
     async def _bodies(self, names: list[tuple[str, str]]) -> AsyncIterator[bytes | msgspec.Raw]:

@@ -10,25 +10,24 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import chain, zip_longest
 
-import numpy as np
 import structlog
 
 from plumb_common.gates import Gate
 from plumb_common.kube.errors import ApiError
 from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import Ref
-from plumb_common.objects.pod import Pod
 from plumb_common.runtime.service import Service
 from plumb_common.runtime.tasks import Pacer, background, wait_for_event
 from plumb_common.store import Store
 from plumb_recommender.checkpoints import Catalogue, Checkpoints
-from plumb_recommender.flags import RecommenderFlags
+from plumb_recommender.flags import RecommenderFlags, Storage
 from plumb_recommender.model import schedule
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.fleet import Fleet, Tracked
-from plumb_recommender.model.kills import Eviction, Kill, kills_in
-from plumb_recommender.model.samples import Samples, add_usage
-from plumb_recommender.model.table import indices
+from plumb_recommender.model.kills import Eviction
+from plumb_recommender.model.samples import add_usage
+from plumb_recommender.ooms import OomResponder
+from plumb_recommender.prometheus.backfill import Backfill
 from plumb_recommender.statuses import Statuses
 from plumb_recommender.telemetry import service as telemetry
 from plumb_recommender.telemetry.autoscalers import exposition
@@ -59,43 +58,51 @@ class Term:
         self._checkpoints = Checkpoints(client, catalogue, self._fleet, self._schedule)
         self._statuses = Statuses(client, self._advice, self._schedule, problem_with)
         self._writer = Writer(self._perform, flags.update_worker_count)
+        self._ooms = OomResponder(self._advice, self._schedule, self._writer, self._served)
         self._usage = (
             ExternalMetrics(client, flags)
             if flags.use_external_metrics
             else ResourceMetrics(client)
         )
+        self._backfill = (
+            Backfill(self._fleet, flags, self._publish_due, flags.recommender_interval)
+            if flags.storage is Storage.PROMETHEUS
+            else None
+        )
         self._changed: set[Ref] = set()
-        self._killed: set[Tracked] = set()
-        self._on_change, self._on_kill = asyncio.Event(), asyncio.Event()
+        self._on_change = asyncio.Event()
 
     async def run(self) -> None:
         with ExitStack() as undo:
             undo.callback(self._cluster.subscribe_autoscalers(self._autoscaler_changed))
-            undo.callback(self._cluster.pods.subscribe(self._pod_changed))
-            undo.callback(self._evictions.subscribe(self._eviction_changed))
+            undo.callback(self._cluster.pods.subscribe(self._ooms.pod_changed))
+            undo.callback(self._evictions.subscribe(self._ooms.eviction_changed))
             self._probes.expositions.append(series := partial(exposition, self._advice))
             undo.callback(self._probes.expositions.remove, series)
             undo.callback(telemetry.count_objects, ())
             self._changed.update(autoscaler.key for autoscaler in self._cluster.autoscalers())
             try:
-                async with background(*self._writer.loops(), self._answer_kills()):
+                async with background(*self._writer.loops(), self._ooms.run()):
                     await self._adopt()
                     for eviction in self._evictions:
-                        self._eviction_changed(None, eviction)
-                    async with background(self._answer_changes(), self._collect_garbage()):
+                        self._ooms.eviction_changed(None, eviction)
+                    backfill = [self._backfill.run()] if self._backfill else []
+                    async with background(
+                        self._answer_changes(), self._collect_garbage(), *backfill
+                    ):
                         await self._make_passes()
             finally:
                 timeout = min(self._flags.checkpoints_timeout, _LONGEST_FINAL_FLUSH)
                 await self._save(list(self._fleet.tracked.values()), timeout)
 
-    def _serves(self, key: Ref) -> Autoscaler | None:
+    def _served(self, key: Ref) -> Autoscaler | None:
         found = self._cluster.autoscaler(key)
         return found if found and self._flags.recommender_name in found.recommenders else None
 
     async def _perform(self, write: Write, urgent: bool) -> bool:
         if write.history:
             return await self._checkpoints.save(write.tracked, write.history, urgent=urgent)
-        if write.tracked.loaded and self._serves(write.tracked.key):
+        if write.tracked.loaded and self._served(write.tracked.key):
             return await self._statuses.publish(write.tracked, urgent=urgent)
         return False
 
@@ -143,7 +150,7 @@ class Term:
             if tracked.restored:
                 self._fleet.sync(tracked)
                 if tracked.unlearnt:
-                    self._note_kills(tracked, ())
+                    self._ooms.notice(tracked)
                 await pacer.breathe()
 
     async def _sample(self, autoscalers: Sequence[Tracked], only: set[Ref] | None) -> None:
@@ -176,7 +183,7 @@ class Term:
     async def _save(self, autoscalers: Sequence[Tracked], timeout: float) -> None:
         for tracked in autoscalers:
             if tracked.loaded and tracked.unlearnt:
-                self._learn_kills(tracked)
+                self._ooms.learn(tracked)
         unsaved = sorted(await self._review_checkpoints(autoscalers), key=lambda pair: -pair[0])
         await self._writer.flush([write for _, write in unsaved], timeout)
 
@@ -201,8 +208,10 @@ class Term:
                     changed = await self._adopt()
                 new = [tracked for tracked in changed if not tracked.written_over]
                 await self._sample(new, only={tracked.key for tracked in new})
-                due = await self._review_statuses(changed)
-                self._writer.promptly(write for _, write in due)
+                await self._publish_due(changed)
+
+    async def _publish_due(self, autoscalers: Sequence[Tracked]) -> None:
+        self._writer.promptly(write for _, write in await self._review_statuses(autoscalers))
 
     async def _adopt(self) -> list[Tracked]:
         """Take on new autoscalers and let go of others. Return the changed ones that remain."""
@@ -210,7 +219,7 @@ class Term:
         kept, leaving = [], []
         for key in keys:
             tracked = self._fleet.tracked.get(key)
-            if autoscaler := self._serves(key):
+            if autoscaler := self._served(key):
                 kept.append(tracked or self._fleet.track(autoscaler))
             elif tracked:
                 leaving.append(tracked)
@@ -218,66 +227,18 @@ class Term:
         await self._save(handed_over, self._flags.checkpoints_timeout)
         for tracked in leaving:
             self._fleet.forget(tracked)
+        new = [tracked for tracked in kept if not tracked.restored]
         try:
-            await self._checkpoints.load([tracked for tracked in kept if not tracked.restored])
+            await self._checkpoints.load(new)
         except ApiError as error:
             log.warning("Cannot load checkpoints; their autoscalers wait", error=str(error))
-            self._changed.update(tracked.key for tracked in kept if not tracked.restored)
+            self._changed.update(tracked.key for tracked in new)
+        else:
+            if self._backfill:
+                for tracked in new:
+                    self._backfill.ask_for(tracked)
         await self._sync(kept)
         return kept
-
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new and (kills := tuple(kills_in(new, old))):
-            self._report(new, kills)
-
-    def _eviction_changed(self, old: Eviction | None, new: Eviction | None) -> None:
-        if new is None or not new.memory_usage:
-            return
-        if pod := self._cluster.pods.get(new.namespace, new.pod_name):
-            self._report(pod, new.kills(pod))
-        else:  # Until the next pass, a deleted pod is still a member.
-            for member in self._fleet.members_named(new.namespace, new.pod_name):
-                self._note_kills(self._fleet.tracked[member.autoscaler], new.kills(member.pod))
-
-    def _report(self, pod: Pod, kills: Sequence[Kill]) -> None:
-        for autoscaler in self._cluster.ownership.autoscalers_above(pod):
-            if self._serves(autoscaler.key):
-                tracked = self._fleet.tracked.get(autoscaler.key) or self._fleet.track(autoscaler)
-                self._note_kills(tracked, kills)
-
-    def _note_kills(self, tracked: Tracked, kills: Sequence[Kill]) -> None:
-        tracked.unlearnt += tuple(kills)
-        self._killed.add(tracked)
-        self._on_kill.set()
-
-    async def _answer_kills(self) -> None:
-        while True:
-            await self._on_kill.wait()
-            self._on_kill.clear()
-            killed, self._killed = self._killed, set()
-            async for batch in _batches(list(killed)):
-                for tracked in batch:
-                    self._fleet.sync(tracked)
-                    self._learn_kills(tracked)
-                scores = self._schedule.status_scores(batch, time.time())
-                for score, tracked in zip(scores, batch, strict=True):
-                    unsaved = [key for key, h in tracked.histories.items() if h.unsaved_kill]
-                    self._writer.urgently(Write(tracked, key) for key in unsaved)
-                    if unsaved and score:
-                        self._writer.urgently([Write(tracked)])
-
-    def _learn_kills(self, tracked: Tracked) -> None:
-        for kill, history in self._fleet.learn_kills(tracked, time.time()):
-            sample = Samples(indices([history.row]), np.array([[np.nan, kill.memory]]))
-            observe_samples(self._advice, sample, is_oom=True)
-            log.info(
-                "Counted an OOM",
-                autoscaler=str(tracked.key),
-                pod=kill.pod.name,
-                container=kill.container,
-                memory=int(kill.memory),
-                evidence=kill.evidence.name.lower(),
-            )
 
 
 async def _batches(autoscalers: Sequence[Tracked]) -> AsyncIterator[list[Tracked]]:

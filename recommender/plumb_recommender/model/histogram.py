@@ -115,7 +115,7 @@ class Histograms:
         growth: Floats = np.exp2((times - current) / self.half_life)
         return growth
 
-    def _shrinkage(self, shift: Floats) -> Floats:
+    def _shrinkage(self, shift: Floats | float) -> Floats:
         factor: Floats = np.exp2(np.floor(shift / self.half_life + 0.5))
         return factor
 

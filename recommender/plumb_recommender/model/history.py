@@ -52,7 +52,7 @@ class Histories:
         return row
 
     def tune(self, row: int, tuning: Tuning) -> None:
-        for column, value in zip(Tuning._fields, tuning, strict=True):
+        for column, value in tuning._asdict().items():
             self.tuning[column][row] = value
 
     def new_slot(self, row: int) -> int:

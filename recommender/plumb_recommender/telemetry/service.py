@@ -35,6 +35,17 @@ WRITES = Counter(
 for _labels in itertools.product(("status", "checkpoint"), ("ok", "error")):
     WRITES.labels(*_labels)
 
+_PROMETHEUS_REQUESTS = BareCounter(
+    "vpa_recommender_prometheus_client_api_requests_count",
+    "Requests to Prometheus",
+    ["code", "method"],
+)
+_PROMETHEUS_LATENCY = Histogram(
+    "vpa_recommender_prometheus_client_api_requests_duration_seconds",
+    "Duration of requests to Prometheus",
+    ["code", "method"],
+    buckets=(0.01, 0.02, 0.05, *(n / 10 for n in range(1, 11)), 2, 5, 10, 20, 30, 60, 120, 300),
+)
 _OBJECTS = Gauge(
     "vpa_recommender_vpa_objects_count",
     "Autoscalers that this recommender serves",
@@ -55,6 +66,11 @@ _SOURCES = {
 
 def label(value: bool) -> str:
     return str(value).lower()
+
+
+def observe_prometheus_response(method: str, code: int, seconds: float) -> None:
+    _PROMETHEUS_REQUESTS.add((str(code), method.lower()))
+    _PROMETHEUS_LATENCY.labels(code, method.lower()).observe(seconds)
 
 
 def count_objects(autoscalers: Iterable[Tracked]) -> None:

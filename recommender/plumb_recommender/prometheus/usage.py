@@ -1,0 +1,122 @@
+"""Reads containers' past usage from cAdvisor's series."""
+
+import itertools
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from plumb_common.times import MINUTE
+from plumb_recommender.model.table import Floats, indices
+from plumb_recommender.prometheus.client import (
+    Prometheus,
+    PrometheusError,
+    QueryTooLargeError,
+    Series,
+    quoted,
+)
+from plumb_recommender.prometheus.flags import PrometheusFlags
+
+_DEFAULTS = PrometheusFlags()
+_POINTS_PER_QUERY = 500
+# A rate needs two scrapes, and cAdvisor is often scraped once a minute.
+_SHORTEST_RATE_WINDOW = 4 * MINUTE
+
+
+@dataclass(frozen=True)
+class UsageSlice:
+    """Each point covers the step that ends at its time. NaN is no data."""
+
+    times: Floats
+    containers: list[tuple[str, str]]  # pod and container
+    cpu: Floats  # [container, time]: the mean, in millicores
+    memory: Floats  # [container, time]: the peak, in bytes
+
+
+@dataclass(frozen=True)
+class UsageSeries:
+    """The labels under which one Prometheus keeps container usage."""
+
+    prometheus: Prometheus
+    job: str  # "" is any
+    pod_label: str
+    container_label: str
+
+    @classmethod
+    async def discover(cls, prometheus: Prometheus, now: float) -> Self:
+        """Use the names that the flags give. For those left at their default, try today's too."""
+        flags = prometheus.flags
+        job, pod = flags.prometheus_cadvisor_job_name, flags.container_pod_name_label
+        container = flags.container_name_label
+        jobs = (job, "") if job == _DEFAULTS.prometheus_cadvisor_job_name else (job,)
+        pods = ("pod", pod) if pod == _DEFAULTS.container_pod_name_label else (pod,)
+        # Today `name` holds the runtime's id, so it comes last.
+        usual = ("container", "container_name", container)
+        containers = usual if container == _DEFAULTS.container_name_label else (container,)
+        for container_label, pod_label, job in itertools.product(containers, pods, jobs):
+            candidate = cls(prometheus, job, pod_label, container_label)
+            selector = candidate.selector(flags.history_memory_metric)
+            if await prometheus.label_values("__name__", selector, now - flags.history_length, now):
+                return candidate
+        raise PrometheusError(
+            "NoSeries",
+            f"Prometheus has no {flags.history_memory_metric} with the labels "
+            f"{flags.container_namespace_label}, {' or '.join(pods)}, and {' or '.join(containers)}"
+            + (f" in the job {job}" if job else ""),
+        )
+
+    def selector(self, metric: str, namespace: str = "", pods: str = ".+") -> str:
+        """`pods` is a regular expression; an empty namespace is any."""
+        label = self.prometheus.flags.container_namespace_label
+        matchers = [
+            f"{label}={quoted(namespace)}" if namespace else f'{label}!=""',
+            f"{self.pod_label}=~{quoted(pods)}",
+            f'{self.container_label}!~"POD|"',
+            *([f"job={quoted(self.job)}"] if self.job else []),
+        ]
+        return f"{metric}{{{','.join(matchers)}}}"
+
+    async def read(self, namespace: str, end: float, pods: str = ".+") -> AsyncIterator[UsageSlice]:
+        """Yield --history-length of usage, oldest first, in slices that Prometheus can manage."""
+        flags = self.prometheus.flags
+        step = int(flags.history_resolution)
+        times = int(end) - step * np.arange(flags.history_length // step)[::-1]
+        cpu = self.selector(flags.history_cpu_metric, namespace, pods)
+        memory = self.selector(flags.history_memory_metric, namespace, pods)
+        # A restart or a second scrape job gives one container several series.
+        each = f"max by ({self.pod_label}, {self.container_label})"
+        queries = (
+            f"{each} (rate({cpu}[{max(step, _SHORTEST_RATE_WINDOW):.0f}s]))",
+            f"{each} (max_over_time({memory}[{step}s]))",
+        )
+        size = _POINTS_PER_QUERY
+        while len(part := times[:size]):
+            try:
+                cores, peaks = [
+                    await self.prometheus.query_range(query, part[0], part[-1], step)
+                    for query in queries
+                ]
+            except QueryTooLargeError:
+                if not (size := len(part) // 2):
+                    raise
+                continue
+            times = times[len(part) :]
+            containers = list(dict.fromkeys(map(self._container_of, cores + peaks)))
+            millicores = np.ceil(np.round(self._matrix(cores, containers, part) * 1000, 6))
+            yield UsageSlice(part, containers, millicores, self._matrix(peaks, containers, part))
+
+    def _container_of(self, series: Series) -> tuple[str, str]:
+        return series.metric.get(self.pod_label, ""), series.metric.get(self.container_label, "")
+
+    def _matrix(
+        self, found: list[Series], containers: list[tuple[str, str]], times: Floats
+    ) -> Floats:
+        matrix = np.full((len(containers), len(times)), np.nan)
+        positions = {container: position for position, container in enumerate(containers)}
+        for series in found:
+            at, values = np.array(series.values, float).reshape(-1, 2).T
+            # A caching frontend may shift the points to a grid of its own.
+            columns = indices(np.minimum(np.searchsorted(times, at), len(times) - 1))
+            matrix[positions[self._container_of(series)], columns] = values
+        return np.where(np.isfinite(matrix), matrix, np.nan)
