@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from aiohttp import web
-from prometheus_client import generate_latest
+from prometheus_client import disable_created_metrics, generate_latest
 
 from plumb_common.flags import number
 
@@ -45,6 +45,8 @@ class Probes:
 
     @asynccontextmanager
     async def serving(self, address: tuple[str, int], *, profiling: bool) -> AsyncIterator[None]:
+        # Otherwise each counter and histogram series has a `_created` twin that nothing reads.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         app = web.Application()
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/health-check", self._health)
