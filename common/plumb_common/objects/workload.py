@@ -79,7 +79,6 @@ class _Uncounted(Wire):
 
 
 class _Spec(Wire):
-    parallelism: int = 1
     replicas: int | None = None
     template: _PodTemplate = _PodTemplate()
     job_template: _JobTemplate | None = None
