@@ -1,0 +1,180 @@
+"""Carries out evictions and resizes, and tells the ledger how they went."""
+
+import time
+from http import HTTPStatus
+
+import structlog
+
+from plumb_common.kube.client import JSON_PATCH, Client
+from plumb_common.kube.errors import ApiError, NotLeaderError
+from plumb_common.model import Autoscaler
+from plumb_common.objects.pod import Pod
+from plumb_common.objects.pod_wire import PODS
+from plumb_common.quantity import RESOURCES, describe_amount
+from plumb_common.sizing.annotations import IN_PLACE_UPDATED
+from plumb_common.sizing.patch import resource_patch
+from plumb_updater import metrics
+from plumb_updater.decide.ledger import Cause, Ledger
+from plumb_updater.decide.ooms import current_kills
+from plumb_updater.decide.plan import Action, Need, Verb
+from plumb_updater.events import EventRecorder
+from plumb_updater.metrics import Standing
+
+log = structlog.get_logger()
+
+_TIMEOUT = 15.0
+
+
+class Actor:
+    """Acts for one autoscaler. The ledger counts each action before it gets here."""
+
+    def __init__(
+        self,
+        client: Client,
+        events: EventRecorder,
+        autoscaler: Autoscaler,
+        ledger: Ledger,
+        standing: Standing,
+    ) -> None:
+        self._client = client
+        self._events = events
+        self._autoscaler = autoscaler
+        self._ledger = ledger
+        self._standing = standing
+
+    async def perform(self, pod: Pod, need: Need, action: Action) -> bool:
+        """Return False only if the pod is certainly as it was."""
+        try:
+            if action.verb is Verb.EVICT:
+                await self._evict(pod, need, action)
+            else:
+                await self._resize(pod, need, action)
+        except ApiError as error:
+            return await self._failed(pod, action, error)
+        return True
+
+    async def _evict(self, pod: Pod, need: Need, action: Action) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        # No retry inside the client: by then the decision could be out of date.
+        await self._client.request(
+            "POST",
+            _path(pod, "eviction"),
+            eviction,
+            retries=0,
+            timeout=_TIMEOUT,
+            urgent=need.rescue,
+        )
+        self._ledger.evicted(pod)
+        self._standing.evicted = True
+        metrics.count(metrics.EVICTED, self._autoscaler, self._standing.size, self._standing.mode)
+        story = self._announce("Evicted a pod", pod, need, action)
+        self._events.record(pod, "EvictedByVPA", f"Evicted to be resized: {story}")
+        self._events.record(self._autoscaler, "EvictedPod", f"Evicted pod {pod.name}: {story}")
+
+    async def _resize(self, pod: Pod, need: Need, action: Action) -> None:
+        if action.sizing.changed:
+            operations = resource_patch(action.sizing)
+            await self._client.request(
+                "PATCH",
+                _path(pod, "resize"),
+                [{"op": "test", "path": "/metadata/uid", "value": pod.uid}, *operations],
+                content_type=JSON_PATCH,
+                retries=0,
+                timeout=_TIMEOUT,
+                urgent=need.rescue,
+            )
+            self._standing.resized = True
+            metrics.count(metrics.RESIZED, self._autoscaler, self._standing.size)
+            story = self._announce("Resized a pod", pod, need, action)
+            self._events.record(pod, "InPlaceResizedByVPA", f"Resized in place: {story}")
+        kills = current_kills(pod, time.time()) if need.rescue else ()
+        self._ledger.resized(pod, max((kill.at for kill in kills), default=None))
+        await self._annotate(pod, action)
+
+    async def _annotate(self, pod: Pod, action: Action) -> None:
+        annotations: dict[str, str | None] = {IN_PLACE_UPDATED: "true", **action.sizing.annotations}
+        annotations |= dict.fromkeys(action.obsolete_annotations)
+        if annotations.items() <= pod.annotations.items():
+            return
+        patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+        try:
+            await self._client.merge_patch(_path(pod), patch, timeout=_TIMEOUT)
+        except ApiError as error:
+            log.warning("Cannot annotate a resized pod", error=str(error), **self._fields(pod))
+            if action.obsolete_annotations:
+                self._ledger.resize_refused(pod, Cause.PASSING, str(error), time.time())
+
+    async def _failed(self, pod: Pod, action: Action, error: ApiError) -> bool:
+        cause, standing = _cause(error), self._standing
+        if action.verb is Verb.EVICT:
+            labels = (standing.size, standing.mode, "EvictionError")
+            metrics.count(metrics.FAILED_EVICTIONS, self._autoscaler, *labels)
+        else:
+            reason = "UnboostError" if action.verb is Verb.UNBOOST else "InPlaceUpdateError"
+            reason = "InPlaceUpdateInfeasible" if cause is Cause.NODE_CAPACITY else reason
+            metrics.count(metrics.FAILED_RESIZES, self._autoscaler, standing.size, reason)
+        report = log.info if cause is Cause.POD_DISRUPTION_BUDGET else log.warning
+        report("Cannot update a pod", action=action.verb, error=str(error), **self._fields(pod))
+        if await self._may_have_happened(pod, error):
+            return True
+        if action.verb is Verb.EVICT:
+            self._ledger.eviction_refused(pod, cause, error.message, time.time())
+        else:
+            self._ledger.resize_refused(pod, cause, error.message, time.time())
+        if cause is Cause.REFUSED:
+            self._events.record(pod, "UpdateRefused", error.message, warning=True)
+        return False
+
+    async def _may_have_happened(self, pod: Pod, error: ApiError) -> bool:
+        if isinstance(error, NotLeaderError) or 0 < error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
+            return False
+        if error.status in (0, HTTPStatus.GATEWAY_TIMEOUT):  # It may yet happen.
+            return True
+        try:
+            stored = PODS.decode(await self._client.get(_path(pod), timeout=_TIMEOUT))
+        except (ApiError, ValueError):
+            return True
+        return stored.deleting or (stored.uid, stored.generation) != (pod.uid, pod.generation)
+
+    def _announce(self, message: str, pod: Pod, need: Need, action: Action) -> str:
+        metrics.ACTIONS.labels(action.verb, need.trigger).inc()
+        change = _describe_change(pod, action)
+        why = ". ".join(filter(None, (need.message, action.why_not_in_place)))
+        log.info(message, trigger=need.trigger, change=change, why=why, **self._fields(pod))
+        return f"{why}. Requests: {change}" if change else why
+
+    def _fields(self, pod: Pod) -> dict[str, str]:
+        return {"namespace": pod.namespace, "pod": pod.name, "autoscaler": self._autoscaler.name}
+
+
+def _path(pod: Pod, subresource: str = "") -> str:
+    return PODS.resource.path(pod.namespace, pod.name, subresource)
+
+
+def _cause(error: ApiError) -> Cause:
+    if "DisruptionBudget" in error.causes:
+        return Cause.POD_DISRUPTION_BUDGET
+    if "NodeCapacity" in error.causes:
+        return Cause.NODE_CAPACITY
+    if "more than one PodDisruptionBudget" in error.message:  # This comes as a 500.
+        return Cause.REFUSED
+    gone_or_changed = error.not_found or error.conflict
+    if error.passing or gone_or_changed or error.status == HTTPStatus.UNAUTHORIZED:
+        return Cause.PASSING
+    return Cause.REFUSED
+
+
+def _describe_change(pod: Pod, action: Action) -> str:
+    return ", ".join(
+        f"{sized.name} {resource} {describe_amount(resource, old)} -> "
+        f"{describe_amount(resource, new)}"
+        for sized in action.sizing.containers
+        for resource in RESOURCES
+        if (old := pod.resources_in_force(sized.container).requests.get(resource, 0))
+        != (new := sized.new.requests.get(resource, 0))
+    )

@@ -1,0 +1,63 @@
+"""What owners of a pod have asked for, or must be spared, when it is evicted or restarted."""
+
+from collections.abc import Sequence
+
+from plumb_common.model import Autoscaler
+from plumb_common.objects.pod import Phase, Pod
+from plumb_common.settings import DisruptionSettings
+from plumb_common.times import MINUTE
+from plumb_updater.decide.eligibility import Gap, meets
+from plumb_updater.decide.plan import Hold, Reason
+from plumb_updater.decide.siblings import Siblings
+
+# Each annotation with the one value that allows eviction.
+_PROTECTING = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "true",
+    "karpenter.sh/do-not-disrupt": "false",
+    "karpenter.sh/do-not-evict": "false",
+}
+
+
+def protected(pod: Pod) -> Hold | None:
+    for annotation, allowing in _PROTECTING.items():
+        value = pod.annotations.get(annotation)
+        if value is not None and value.strip().lower() != allowing:
+            return Hold(Reason.DO_NOT_EVICT, f"The annotation {annotation} protects the pod")
+    return None
+
+
+def spared_job(pod: Pod, siblings: Siblings, settings: DisruptionSettings) -> Hold | None:
+    if settings.spare_running_jobs and siblings.owner.kind == "Job" and pod.phase is Phase.RUNNING:
+        return Hold(Reason.RUNNING_JOB, "The setting spare-running-jobs leaves Job pods to finish")
+    return None
+
+
+def job_at_risk(siblings: Siblings) -> Hold | None:
+    """Leave a Job at least half of its retries for failures of its own."""
+    job = siblings.workload.job if siblings.workload else None
+    if (
+        job
+        and job.eviction_is_failure
+        and job.failures + siblings.evictions >= job.backoff_limit // 2
+    ):
+        return Hold(
+            Reason.JOB_WOULD_FAIL,
+            "The Job would count an eviction as a failure and has too few retries to spare. Raise "
+            "backoffLimit, or have its podFailurePolicy ignore DisruptionTarget",
+        )
+    return None
+
+
+def outside_window(settings: DisruptionSettings, now: float) -> Hold | None:
+    windows = settings.update_windows
+    if not windows or any(window.contains(now) for window in windows):
+        return None
+    listed = "; ".join(window.text for window in windows)
+    message = f"The setting update-windows allows disruption only at {listed}"
+    return Hold(Reason.OUTSIDE_WINDOW, message, until=now - now % MINUTE + MINUTE)
+
+
+def unmet_requirements(autoscaler: Autoscaler, gaps: Sequence[Gap]) -> Hold | None:
+    if not autoscaler.eviction_requirements or meets(autoscaler.eviction_requirements, gaps):
+        return None
+    return Hold(Reason.EVICTION_REQUIREMENTS, "The change does not meet evictionRequirements")

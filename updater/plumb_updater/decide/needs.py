@@ -1,0 +1,127 @@
+"""Finds out whether a pod has a real, current reason to change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from plumb_common.gates import Gate
+from plumb_common.model import UpdateMode
+from plumb_common.objects.pod import Pod
+from plumb_common.sizing.annotations import boost_annotation, boosted_containers
+from plumb_updater.decide.eligibility import Gap, has_drifted, need_for, need_of
+from plumb_updater.decide.ooms import Kill, current_kills, wait_for_recommender
+from plumb_updater.decide.plan import Hold, Need, Reason, Trigger
+from plumb_updater.decide.proposals import Proposal, Proposals
+from plumb_updater.decide.rules import UpdateRules
+from plumb_updater.decide.siblings import Siblings
+from plumb_updater.decide.situation import Situation
+
+
+@dataclass(slots=True)
+class Case:
+    pod: Pod
+    siblings: Siblings
+    proposal: Proposal  # what the update mode would try first
+    goal: Proposal  # where the pod should end up, if need be by recreation
+    need: Need | None = None
+    hold: Hold | None = None  # stands whichever way the pod would be updated
+    obsolete_annotations: tuple[str, ...] = ()  # after a resize
+    recent_oom: bool = False
+    due_at: float | None = None  # when time alone will give it a need
+
+
+def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
+    proposals, now = situation.proposals, situation.now
+    in_place = situation.mode.resizes and situation.outlook.can_resize and bool(pod.node)
+    proposal = goal = proposals.resize(pod) if in_place else proposals.replacement(pod)
+    if in_place and (proposal.sizing.needs_recreation or proposal.sizing.refusal):
+        goal = proposals.replacement(pod)
+    case = Case(pod, siblings, proposal, goal)
+
+    age = now - (pod.started or now)
+    case.need = need_of(goal.gaps, age, situation.rules)
+    if case.need is None and pod.uid in situation.resizes:
+        if stale := need_of(gaps_to_spec(pod, goal.gaps), 0, situation.rules):
+            case.need = need_for(goal.gaps, Trigger.STALE_RESIZE, f"once resized, {stale.message}")
+    elif case.need is None and pod.started and has_drifted(goal.gaps, situation.rules):
+        lifetime = situation.rules.in_recommendation_bounds_eviction_lifetime_threshold
+        case.due_at = pod.started + lifetime
+    if kills := _unanswered_kills(situation, pod):
+        _weigh_kills(situation, case, kills)
+    if case.need:
+        case.hold = _hold_by_autoscaler(situation, case.need) or case.hold
+    if situation.gates.enabled(Gate.CPU_STARTUP_BOOST) and (boosted := boosted_containers(pod)):
+        _weigh_boost(situation, case, boosted)
+    return case
+
+
+def gaps_to_spec(pod: Pod, gaps: Sequence[Gap]) -> list[Gap]:
+    requests = {container.name: container.resources.requests for container in pod.containers}
+    return [gap._replace(request=requests[gap.container].get(gap.resource)) for gap in gaps]
+
+
+def is_sized(pod: Pod, proposals: Proposals, rules: UpdateRules) -> bool:
+    """Whether the pod looks as the webhook would have made it."""
+    return bool(boosted_containers(pod)) or not has_drifted(proposals.replacement(pod).gaps, rules)
+
+
+def _unanswered_kills(situation: Situation, pod: Pod) -> list[Kill]:
+    kills = current_kills(pod, situation.now)
+    if not kills:
+        return kills
+    # A resize answers a kill only once it has taken effect.
+    answered = 0.0 if pod.uid in situation.resizes else situation.ledger.answered_oom(pod)
+    policy_for = situation.autoscaler.policy_for
+    return [kill for kill in kills if kill.at > answered and policy_for(kill.container).enabled]
+
+
+def _weigh_kills(situation: Situation, case: Case, kills: Sequence[Kill]) -> None:
+    autoscaler, size = situation.autoscaler, case.goal.size
+    quick = situation.rules.evict_after_oom_threshold
+    if autoscaler.evict_after_oom and situation.gates.enabled(Gate.PER_VPA_CONFIG):
+        quick = autoscaler.evict_after_oom
+    case.recent_oom = True
+    for kill in kills:
+        if kill.helped_by(size) and (case.need or kill.ran_for < quick):
+            message = f"container {kill.container} was OOM-killed and can get more memory"
+            case.need = need_for(case.goal.gaps, Trigger.OOM, message)
+    if case.need:
+        case.hold = wait_for_recommender(kills, case.pod, autoscaler, size, situation.now)
+
+
+def _hold_by_autoscaler(situation: Situation, need: Need) -> Hold | None:
+    autoscaler = situation.autoscaler
+    if situation.mode in (UpdateMode.OFF, UpdateMode.INITIAL):
+        gated = "" if situation.mode is autoscaler.mode else " while its feature gate is off"
+        return Hold(
+            Reason.UPDATE_MODE, f"updateMode {autoscaler.mode} changes no running pod{gated}"
+        )
+    fetching = autoscaler.condition("FetchingHistory")
+    if fetching and fetching.holds and need.shrinks and not need.rescue:
+        return Hold(Reason.HISTORY_LOADING, "No pod shrinks until the recommender has its history")
+    return None
+
+
+def _weigh_boost(situation: Situation, case: Case, boosted: Sequence[str]) -> None:
+    pod, need = case.pod, case.need
+    # A boost ends on readiness, which these two would never reach.
+    if need and not case.hold and (need.rescue or pod.unschedulable):
+        case.obsolete_annotations = tuple(map(boost_annotation, boosted))
+        return
+    ends = {}
+    if pod.ready_since is not None:
+        for name in boosted:
+            boost = situation.autoscaler.boost_for(name)
+            ends[name] = pod.ready_since + (boost.duration if boost else 0)
+    expired = tuple(name for name, end in ends.items() if end <= situation.now)
+    case.due_at = min((end for end in ends.values() if end > situation.now), default=None)
+    if expired:
+        case.proposal = case.goal = situation.proposals.unboost(pod, expired)
+        case.need = Need(
+            Trigger.BOOST_EXPIRED, f"the startup boost of {', '.join(expired)} is over"
+        )
+        case.obsolete_annotations = tuple(map(boost_annotation, expired))
+        case.hold = None
+    else:
+        until = case.hold.until if case.hold else None
+        case.need = None
+        case.hold = Hold(Reason.BOOSTED, "The pod's startup boost has not ended", until=until)

@@ -1,0 +1,67 @@
+"""OOM kills: when one is a reason to update, and when it is a reason to wait."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from plumb_common.model import Autoscaler
+from plumb_common.objects.pod import Pod, Resources
+from plumb_common.quantity import MEMORY, Amount
+from plumb_common.times import MINUTE
+from plumb_updater.decide.plan import Hold, Reason
+from plumb_updater.decide.sizes import Size
+
+# A container that has lived this long since its last kill has recovered.
+_CURRENT_FOR = 10 * MINUTE
+# A target this far above the fatal amount shows that the recommender has seen the kill.
+_RAISED = 1.2
+# Otherwise it gets this long to do so. A kill's time is cut to whole seconds.
+_TIME_TO_LEARN = 3.0
+
+
+@dataclass(frozen=True)
+class Kill:
+    container: str
+    at: float
+    ran_for: float
+    resources: Resources
+
+    def helped_by(self, size: Size) -> bool:
+        return _memory(size.get(self.container, self.resources)) > _memory(self.resources)
+
+
+def _memory(resources: Resources) -> Amount:
+    return resources.limits.get(MEMORY) or resources.requests.get(MEMORY, 0)
+
+
+def current_kills(pod: Pod, now: float) -> list[Kill]:
+    kills = []
+    for status in pod.statuses:
+        last = status.terminated or status.last_terminated
+        if not (last and last.oom_killed and last.finished):
+            continue
+        container = pod.container(status.name)
+        if container and (status.running_since is None or now - last.finished < _CURRENT_FOR):
+            ran_for = last.finished - (last.started or last.finished)
+            kills.append(
+                Kill(status.name, last.finished, ran_for, pod.resources_in_force(container))
+            )
+    return kills
+
+
+def wait_for_recommender(
+    kills: Sequence[Kill], pod: Pod, autoscaler: Autoscaler, size: Size, now: float
+) -> Hold | None:
+    """Hold a pod whose next size does not yet take its kill into account, and so would die too."""
+    for kill in kills:
+        recommended = autoscaler.recommendation_for(pod).get(kill.container)
+        if recommended is None or MEMORY not in recommended.target:
+            continue
+        wanted = max(recommended.target[MEMORY], recommended.uncapped_target.get(MEMORY, 0))
+        fatal = _memory(kill.resources)
+        message = "A container was OOM-killed and the recommender has yet to raise its memory"
+        if kill.helped_by(size):
+            if wanted < _RAISED * fatal and now < kill.at + _TIME_TO_LEARN:
+                return Hold(Reason.OOM_NOT_LEARNT, message, until=kill.at + _TIME_TO_LEARN)
+        elif wanted <= fatal:
+            return Hold(Reason.OOM_NOT_LEARNT, message)
+    return None

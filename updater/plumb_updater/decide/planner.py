@@ -1,0 +1,154 @@
+"""Makes the plan for one autoscaler from the caches, the ledger and the time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from plumb_common.cluster import Cluster
+from plumb_common.gates import FeatureGates, Gate
+from plumb_common.model import Autoscaler, UpdateMode
+from plumb_common.objects.meta import Ref
+from plumb_common.objects.pod import Pod
+from plumb_common.sizing.context import SizingContext
+from plumb_updater.decide.backoff import stored_backoff
+from plumb_updater.decide.conditions import conditions_for, lost_target
+from plumb_updater.decide.ledger import Eviction, Ledger
+from plumb_updater.decide.needs import Case, examine, is_sized
+from plumb_updater.decide.outlook import Outlook
+from plumb_updater.decide.plan import Hold, Plan, Verdict
+from plumb_updater.decide.proposals import Proposals
+from plumb_updater.decide.replacements import (
+    has_recovered,
+    judge_replacements,
+    replacement_deadline,
+)
+from plumb_updater.decide.resizes import Progress, progress_of
+from plumb_updater.decide.rules import UpdateRules
+from plumb_updater.decide.siblings import Siblings
+from plumb_updater.decide.situation import Situation
+from plumb_updater.decide.steps import Steps
+
+
+class Planner:
+    def __init__(
+        self,
+        cluster: Cluster,
+        sizing: SizingContext,
+        rules: UpdateRules,
+        gates: FeatureGates,
+    ) -> None:
+        self._cluster = cluster
+        self._sizing = sizing
+        self._rules = rules
+        self._gates = gates
+
+    def plan(
+        self,
+        autoscaler: Autoscaler,
+        now: float,
+        ledger: Ledger | None = None,
+        outlook: Outlook | None = None,
+    ) -> Plan:
+        """Decide for every pod that the autoscaler may change, and bring the ledger up to date.
+
+        A one-off caller gives no ledger, and gets the plan of an updater that has just started.
+        """
+        ledger = ledger or Ledger(stored_backoff(autoscaler))
+        situation = self._situation(autoscaler, now, ledger, outlook or Outlook())
+        cases = [
+            examine(situation, pod, siblings)
+            for siblings in situation.groups.values()
+            for pod in siblings.live
+        ]
+        verdicts = self._verdicts(situation, cases)
+        if not (ledger.evictions or any(case.need for case in cases)):
+            ledger.good_replacements = 0
+        conditions = (
+            *lost_target(self._cluster.ownership, autoscaler),
+            *conditions_for(situation, verdicts),
+        )
+        return Plan(
+            verdicts,
+            conditions,
+            review_at=min(_review_times(situation, cases, verdicts), default=None),
+            recent_oom=any(case.recent_oom for case in cases),
+        )
+
+    def _verdicts(self, situation: Situation, cases: Sequence[Case]) -> tuple[Verdict, ...]:
+        due = [(case, case.need) for case in cases if case.need]
+        # Among equals, disturbing an unready pod costs the least.
+        due.sort(key=lambda pair: (pair[1].priority, pair[0].pod.ready, pair[0].pod.name))
+        steps = Steps(situation, self._sizing.fit)
+        return (
+            *(Verdict(case.pod, need, steps.choose(case, need)) for case, need in due),
+            *(Verdict(case.pod, None, case.hold) for case in cases if not case.need),
+        )
+
+    def _situation(
+        self, autoscaler: Autoscaler, now: float, ledger: Ledger, outlook: Outlook
+    ) -> Situation:
+        pods = {pod.uid: pod for pod in self._cluster.ownership.pods_of(autoscaler)}
+        proposals = Proposals(self._sizing, autoscaler)
+        ledger.observe(pods, now)
+        resizes = {
+            uid: progress
+            for uid, pod in pods.items()
+            if (progress := progress_of(pod, ledger.resizes.get(uid), self._rules))
+        }
+        groups = self._groups(pods, resizes, ledger, now)
+        if ledger.evictions:
+
+            def is_short(eviction: Eviction) -> bool:
+                return len(groups[eviction.owner].live) < groups[eviction.owner].wanted
+
+            judge_replacements(ledger, pods, is_short, proposals.would_change, self._rules, now)
+            groups = self._groups(pods, resizes, ledger, now)
+        if ledger.backoff and has_recovered(
+            ledger.backoff, groups, lambda pod: is_sized(pod, proposals, self._rules), now
+        ):
+            ledger.backoff = None
+        return Situation(
+            autoscaler=autoscaler,
+            mode=self._gated(autoscaler.mode),
+            settings=self._cluster.settings_of(autoscaler).general,
+            rules=self._rules,
+            gates=self._gates,
+            outlook=outlook,
+            ledger=ledger,
+            proposals=proposals,
+            resizes=resizes,
+            groups=groups,
+            now=now,
+        )
+
+    def _groups(
+        self, pods: Mapping[str, Pod], resizes: Mapping[str, Progress], ledger: Ledger, now: float
+    ) -> dict[Ref, Siblings]:
+        members: dict[Ref, list[Pod]] = {e.owner: [] for e in ledger.evictions.values()}
+        for pod in pods.values():
+            if pod.owner:
+                members.setdefault(pod.owner.ref(pod.namespace), []).append(pod)
+        tolerance, workload = self._rules.eviction_tolerance, self._cluster.ownership.workload
+        return {
+            owner: Siblings(owner, workload(owner), own, resizes, ledger, tolerance, now)
+            for owner, own in members.items()
+        }
+
+    def _gated(self, mode: UpdateMode) -> UpdateMode:
+        if mode is UpdateMode.IN_PLACE and not self._gates.enabled(Gate.IN_PLACE):
+            return UpdateMode.INITIAL
+        fallback = not self._gates.enabled(Gate.IN_PLACE_OR_RECREATE)
+        return UpdateMode.RECREATE if fallback and mode is UpdateMode.IN_PLACE_OR_RECREATE else mode
+
+
+def _review_times(
+    situation: Situation, cases: Sequence[Case], verdicts: Sequence[Verdict]
+) -> Iterator[float]:
+    ledger = situation.ledger
+    times = (
+        *(case.due_at for case in cases),
+        *(verdict.step.until for verdict in verdicts if isinstance(verdict.step, Hold)),
+        *(entry.doubted_until for entry in ledger.evictions.values()),
+        *(entry.doubted_until for entry in ledger.resizes.values()),
+        *(replacement_deadline(entry, situation.rules) for entry in ledger.evictions.values()),
+        ledger.backoff.until if ledger.backoff else None,
+    )
+    return (time for time in times if time and time > situation.now)

@@ -1,0 +1,88 @@
+"""Judges what came back for each evicted pod, and starts or ends the backoff."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from plumb_common.objects.meta import Ref
+from plumb_common.objects.pod import Pod
+from plumb_updater.decide.backoff import Backoff, Failure, after_failure
+from plumb_updater.decide.ledger import Eviction, Ledger
+from plumb_updater.decide.rules import UpdateRules
+from plumb_updater.decide.siblings import Siblings
+from plumb_updater.decide.sizes import same_size, size_in_force, size_in_spec
+
+
+def judge_replacements(
+    ledger: Ledger,
+    pods: Mapping[str, Pod],
+    is_short: Callable[[Eviction], bool],
+    would_change: Callable[[Pod], bool],
+    rules: UpdateRules,
+    now: float,
+) -> None:
+    _match_newcomers(ledger, pods)
+    for uid, eviction in list(ledger.evictions.items()):
+        if uid in pods and pods[uid].active:
+            continue
+        replacement = pods.get(eviction.replacement)
+        overdue = now >= replacement_deadline(eviction, rules)
+        failure = None
+        if replacement is None:
+            if is_short(eviction):
+                if not overdue:
+                    continue
+                failure = Failure.REFUSED
+        elif _as_before(replacement, eviction.pod) and would_change(replacement):
+            failure = Failure.UNCHANGED
+        elif replacement.node:
+            ledger.good_replacements += 1
+            if ledger.backoff and now >= ledger.backoff.until:
+                ledger.backoff = None
+        elif overdue:
+            failure = Failure.PENDING
+        else:
+            continue
+        del ledger.evictions[uid]
+        if failure:
+            ledger.good_replacements = 0
+            ledger.backoff = after_failure(ledger.backoff, failure, rules.eviction_backoff, now)
+
+
+def _as_before(replacement: Pod, evicted: Pod) -> bool:
+    return same_size(size_in_spec(replacement), size_in_force(evicted))
+
+
+def replacement_deadline(eviction: Eviction, rules: UpdateRules) -> float:
+    if eviction.gone_at is None:
+        return float("inf")
+    return eviction.gone_at + rules.replacement_timeout
+
+
+def _match_newcomers(ledger: Ledger, pods: Mapping[str, Pod]) -> None:
+    for uid, pod in pods.items():
+        if uid in ledger.known_pods or not (pod.active and pod.owner):
+            continue
+        candidates = [
+            eviction
+            for evicted, eviction in ledger.evictions.items()
+            if eviction.owner == pod.owner.ref(pod.namespace)
+            and eviction.replacement not in pods
+            and not (evicted in pods and pods[evicted].active)
+        ]
+        if candidates:
+            min(candidates, key=lambda eviction: eviction.pod.name != pod.name).replacement = uid
+
+
+def has_recovered(
+    backoff: Backoff, groups: Mapping[Ref, Siblings], is_sized: Callable[[Pod], bool], now: float
+) -> bool:
+    """Whether the pods themselves show that the cause of a backoff is gone."""
+    live: Sequence[Pod] = [pod for group in groups.values() for pod in group.live]
+    if not live or not all(group.whole for group in groups.values()):
+        return False
+    counted = all(group.declared is not None for group in groups.values())
+    if backoff.failure is Failure.PENDING or (backoff.failure is Failure.REFUSED and counted):
+        return True
+    if now >= backoff.until and all(map(is_sized, live)):
+        return True
+    newest = max(pod.created for pod in live)
+    return newest > backoff.since and all(is_sized(pod) for pod in live if pod.created == newest)

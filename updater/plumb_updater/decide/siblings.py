@@ -1,0 +1,85 @@
+"""The pods of one direct owner, and how many of them may be disturbed."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from plumb_common.objects.meta import Ref
+from plumb_common.objects.pod import Phase, Pod
+from plumb_common.objects.workload import Workload
+from plumb_updater.decide.ledger import Ledger
+from plumb_updater.decide.resizes import Progress, Stage
+
+
+class Siblings:
+    """Counts from the pods' own state plus the ledger, so a budget holds from pass to pass."""
+
+    def __init__(
+        self,
+        owner: Ref,
+        workload: Workload | None,
+        pods: Sequence[Pod],
+        resizes: Mapping[str, Progress],
+        ledger: Ledger,
+        tolerance: float,
+        now: float,
+    ) -> None:
+        self.owner = owner
+        self.workload = workload
+        self.live = [pod for pod in pods if pod.active and pod.uid not in ledger.evictions]
+        evictions = [e for e in ledger.evictions.values() if e.owner == owner]
+        self.evictions = len(evictions)
+        self.declared = _declared_size(workload)
+        present = sum(not pod.finished for pod in pods)
+        self.wanted = (
+            max([present, *(eviction.action.group_size for eviction in evictions)])
+            if self.declared is None
+            else self.declared
+        )
+        self.tolerated = max(math.floor(self.wanted * tolerance), 1)
+        self.unschedulable = any(pod.unschedulable for pod in self.live)
+        # UIDs of the pods that run, or are Ready, with no resize that may yet take effect.
+        self._running: set[str] = set()
+        self._ready: set[str] = set()
+        self._stalled: set[str] = set()
+        for pod in self.live:
+            resize = resizes.get(pod.uid)
+            if pod.phase is Phase.PENDING or (resize and not resize.hopeless(now)):
+                continue
+            self._running.add(pod.uid)
+            if pod.ready:
+                self._ready.add(pod.uid)
+            if resize and resize.stage is not Stage.INFEASIBLE:
+                self._stalled.add(pod.uid)
+
+    @property
+    def whole(self) -> bool:
+        """Whether every pod that the owner wants is on a node."""
+        return sum(bool(pod.node) for pod in self.live) >= self.wanted
+
+    @property
+    def tally(self) -> str:
+        standing = f"{len(self._ready)} of {self.wanted} pods are Ready and undisturbed"
+        return f"{standing}, and {self.tolerated} may be down"
+
+    def may_disrupt(self, pod: Pod) -> bool:
+        if pod.uid not in self._running:  # It is counted already.
+            return True
+        standing = self._ready if pod.uid in self._ready else self._running
+        return len(standing) > self.wanted - self.tolerated
+
+    def may_resize(self, pod: Pod) -> bool:
+        """For a resize that restarts nothing, which unready siblings need not hold up."""
+        if pod.uid not in self._running or pod.uid in self._stalled:
+            return True
+        return len(self._running) - len(self._stalled) > self.wanted - self.tolerated
+
+    def disturb(self, pod: Pod, *, evict: bool) -> None:
+        for uids in (self._running, self._ready, self._stalled):
+            uids.discard(pod.uid)
+        self.evictions += evict
+
+
+def _declared_size(workload: Workload | None) -> int | None:
+    if workload is None:
+        return None
+    return workload.job.wanted_pods if workload.job else workload.replicas

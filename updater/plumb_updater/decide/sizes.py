@@ -1,0 +1,69 @@
+"""Comparing the sizes of pods."""
+
+import math
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from plumb_common.objects.pod import Pod, Resources
+from plumb_common.quantity import CPU, RESOURCES, Amounts
+
+Size: TypeAlias = Mapping[str, Resources]  # by container
+
+# A kubelet reports what the cgroup holds, and that knows no CPU amount below this.
+_SMALLEST_REPORTED_MILLICORES = 10
+
+
+def size_in_spec(pod: Pod) -> Size:
+    return {container.name: container.resources for container in pod.long_running_containers}
+
+
+def size_in_force(pod: Pod) -> Size:
+    return {c.name: pod.resources_in_force(c) for c in pod.long_running_containers}
+
+
+def changed_resources(old: Resources, new: Resources) -> list[str]:
+    return [
+        resource
+        for resource in RESOURCES
+        if old.requests.get(resource) != new.requests.get(resource)
+        or old.limits.get(resource) != new.limits.get(resource)
+    ]
+
+
+def same_size(first: Size, second: Size) -> bool:
+    """Whether the containers in both agree, as far as a kubelet's report can show."""
+    return all(
+        one is other
+        or (
+            _as_reported(one.requests) == _as_reported(other.requests)
+            and _as_reported(one.limits) == _as_reported(other.limits)
+        )
+        for name, one in first.items()
+        if (other := second.get(name))
+    )
+
+
+def _as_reported(amounts: Amounts) -> list[int]:
+    return [
+        max(math.ceil(amounts.get(name, 0)), _SMALLEST_REPORTED_MILLICORES if name == CPU else 0)
+        for name in RESOURCES
+    ]
+
+
+def asks_less(new: Size, old: Size) -> bool:
+    """Whether some request is lower, so that `new` might fit where `old` did not."""
+    return any(
+        resources.requests.get(resource, 0) < old[name].requests.get(resource, 0)
+        for name, resources in new.items()
+        if name in old
+        for resource in RESOURCES
+    )
+
+
+def restarts_a_container(pod: Pod, new: Size) -> bool:
+    return any(
+        resource in container.restarts_on_resize
+        for container in pod.containers
+        if container.restarts_on_resize and container.name in new
+        for resource in changed_resources(pod.resources_in_force(container), new[container.name])
+    )

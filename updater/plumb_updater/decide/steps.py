@@ -1,0 +1,202 @@
+"""Chooses how a pod that is due gets updated, or names the first thing in the way."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from plumb_common.capacity.fit import Fit
+from plumb_common.capacity.pod_totals import pod_totals
+from plumb_common.capacity.room import Reservations, Room
+from plumb_common.model import UpdateMode
+from plumb_common.objects.pod import Phase, Pod
+from plumb_common.objects.workload import WORKLOAD_KINDS
+from plumb_updater.decide import guards, obstacles
+from plumb_updater.decide.backoff import Failure
+from plumb_updater.decide.needs import Case
+from plumb_updater.decide.plan import Action, Hold, Need, Reason, Trigger, Verb
+from plumb_updater.decide.siblings import Siblings
+from plumb_updater.decide.situation import Situation
+from plumb_updater.decide.sizes import restarts_a_container
+
+_NOT_STARTED = Hold(Reason.NOT_STARTED, "The pod has not started")
+
+
+class Steps:
+    """Give it the cases in order of priority: each action uses up budget for those that follow."""
+
+    def __init__(self, situation: Situation, fit: Fit) -> None:
+        self._situation = situation
+        self._fit = fit
+        self._outlook = situation.outlook
+        self._unjudged = len(situation.ledger.evictions)
+
+    @cached_property
+    def _reserved(self) -> Reservations:
+        reserved = Reservations()
+        for room in self._outlook.promised_room():
+            reserved.add(room)
+        return reserved
+
+    def choose(self, case: Case, need: Need) -> Action | Hold:
+        step = case.hold or self._hold_on_any_change(case.siblings) or self._step(case, need)
+        if isinstance(step, Action):
+            self._spend(case, step)
+        return step
+
+    def _hold_on_any_change(self, siblings: Siblings) -> Hold | None:
+        if not self._outlook.webhook_alive:
+            message = "The webhook's status Lease is stale; check vpa-admission-controller"
+            return Hold(Reason.WEBHOOK_DOWN, message)
+        missing = siblings.workload is None and siblings.owner.kind in WORKLOAD_KINDS
+        if missing or siblings.wanted <= 0:
+            return Hold(Reason.NO_CONTROLLER, f"{siblings.owner} is gone or wants no more pods")
+        return None
+
+    def _step(self, case: Case, need: Need) -> Action | Hold:
+        pod, mode = case.pod, self._situation.mode
+        unboost = need.trigger is Trigger.BOOST_EXPIRED
+        if not pod.node:
+            # Nothing else frees a pod that was admitted too large for any node.
+            stranded = pod.unschedulable and need.shrinks and mode.evicts
+            return self._evict(case, need) if stranded else _NOT_STARTED
+        if not (mode.resizes or unboost):
+            return self._evict(case, need)
+        if pod.phase is Phase.PENDING and self._outlook.can_resize:
+            return _NOT_STARTED
+        obstacle = obstacles.to_resizing(self._situation, case, need)
+        if obstacle is None:
+            return obstacles.until_later(self._situation, case, need) or self._resize(case, need)
+        may_evict = mode is UpdateMode.IN_PLACE_OR_RECREATE and not unboost
+        if not may_evict or need.trigger is Trigger.STALE_RESIZE:
+            return obstacle
+        step = self._evict(case, need)
+        if isinstance(step, Action):
+            return replace(step, why_not_in_place=str(obstacle))
+        detail = "; ".join(filter(None, (step.detail, f"not resized: {obstacle}")))
+        until = min(filter(None, (step.until, obstacle.until)), default=None)
+        return replace(step, detail=detail, until=until)
+
+    def _resize(self, case: Case, need: Need) -> Action | Hold:
+        pod, siblings, size = case.pod, case.siblings, case.proposal.size
+        skip_budget = self._situation.rules.in_place_skip_disruption_budget
+        unboost = need.trigger is Trigger.BOOST_EXPIRED
+        restarts = restarts_a_container(pod, size)
+        hold = None
+        if restarts:
+            exempt = skip_budget or unboost or (need.rescue and not pod.ready)
+            hold = (
+                self._hold_by_wish(case, need)
+                or (None if exempt else self._too_few_replicas(siblings))
+                or self._hold_by_budgets(case, need)
+            )
+        elif not (skip_budget or need.rescue or siblings.may_resize(pod)):
+            hold = _workload_budget(siblings)
+        if hold is None and self._outlook.resizes_left < 1:
+            hold = Hold(Reason.RESIZE_RATE, "--eviction-rate-limit allows no more resizes for now")
+        verb = Verb.UNBOOST if unboost else Verb.RESIZE
+        return hold or Action(
+            verb, case.proposal.sizing, restarts, obsolete_annotations=case.obsolete_annotations
+        )
+
+    def _evict(self, case: Case, need: Need) -> Action | Hold:
+        situation, pod, siblings = self._situation, case.pod, case.siblings
+        proposal = situation.proposals.replacement(pod)
+        if not situation.proposals.would_change(pod):
+            return Hold(Reason.NO_DIFFERENCE, "A replacement would have the same size")
+        if refusal := proposal.sizing.refusal:
+            return Hold(Reason.WOULD_BE_REFUSED, f"A replacement would be refused: {refusal}")
+        hold = (
+            self._hold_by_wish(case, need)
+            or (self._too_few_replicas(siblings) if pod.node else None)
+            or guards.job_at_risk(siblings)
+            or self._backing_off(pod)
+            or obstacles.to_evicting(situation, pod, need)
+            or self._hold_by_budgets(case, need)
+            or self._awaiting_replacement(need)
+        )
+        if hold:
+            return hold
+        if self._outlook.evictions_left < 1:
+            message = "--eviction-rate-limit allows no more evictions for now"
+            return Hold(Reason.EVICTION_RATE, message)
+        if (
+            pod.ready
+            and need.grows
+            and siblings.unschedulable
+            and siblings.owner.kind != "DaemonSet"
+        ):
+            return Hold(Reason.NO_ROOM, "Another pod of the workload is still waiting for a node")
+        room = Room()
+        if pod.node and situation.settings.fit_to_cluster:
+            room = self._fit.room_for(
+                pod, pod_totals(pod, proposal.size), self._reserved, situation.now
+            )
+        if not room:
+            message = "A larger replacement would have no room; add capacity or lower maxAllowed"
+            return Hold(Reason.NO_ROOM, message, room.reason)
+        return Action(
+            Verb.EVICT, proposal.sizing, disruptive=True, group_size=siblings.wanted, room=room
+        )
+
+    def _hold_by_wish(self, case: Case, need: Need) -> Hold | None:
+        situation, pod = self._situation, case.pod
+        unboost = need.trigger is Trigger.BOOST_EXPIRED
+        return (
+            guards.protected(pod)
+            or guards.spared_job(pod, case.siblings, situation.settings)
+            or (
+                None if unboost else guards.unmet_requirements(situation.autoscaler, case.goal.gaps)
+            )
+            or (guards.outside_window(situation.settings, situation.now) if pod.node else None)
+        )
+
+    def _too_few_replicas(self, siblings: Siblings) -> Hold | None:
+        least = self._situation.autoscaler.min_replicas or self._situation.rules.min_replicas
+        if siblings.wanted < least:
+            return Hold(
+                Reason.TOO_FEW_REPLICAS,
+                f"The workload has fewer than {least} replicas. Lower updatePolicy.minReplicas, "
+                "or resize in place without a restart",
+            )
+        return _workload_budget(siblings) if len(siblings.live) < least else None
+
+    def _backing_off(self, pod: Pod) -> Hold | None:
+        backoff = self._situation.ledger.backoff
+        if backoff is None or self._situation.now >= backoff.until:
+            return None
+        if backoff.failure is Failure.PENDING and not pod.node:
+            return None
+        return Hold(Reason.BACKOFF, backoff.message, until=backoff.until)
+
+    def _hold_by_budgets(self, case: Case, need: Need) -> Hold | None:
+        pod = case.pod
+        crashing = need.rescue and not pod.ready  # There is no availability left to lose.
+        if not (crashing or case.siblings.may_disrupt(pod)):
+            return _workload_budget(case.siblings)
+        if self._outlook.disruptions_left < 1 and not need.rescue:
+            message = "This minute's cluster-wide budget (--cluster-disruption-fraction) is spent"
+            return Hold(Reason.CLUSTER_BUDGET, message)
+        return None
+
+    def _awaiting_replacement(self, need: Need) -> Hold | None:
+        # One eviction at first, and one more at a time for each replacement that turned out well.
+        if self._unjudged <= self._situation.ledger.good_replacements + need.rescue:
+            return None
+        return Hold(Reason.AWAITING_REPLACEMENT, "An evicted pod's replacement is checked first")
+
+    def _spend(self, case: Case, action: Action) -> None:
+        evict = action.verb is Verb.EVICT
+        case.siblings.disturb(case.pod, evict=evict)
+        self._unjudged += evict
+        if evict:
+            self._reserved.add(action.room)
+        self._outlook = replace(
+            self._outlook,
+            disruptions_left=self._outlook.disruptions_left - action.disruptive,
+            evictions_left=self._outlook.evictions_left - evict,
+            resizes_left=self._outlook.resizes_left - (not evict),
+        )
+
+
+def _workload_budget(siblings: Siblings) -> Hold:
+    message = "As many of the workload's pods are unready or being updated as it tolerates"
+    return Hold(Reason.WORKLOAD_BUDGET, message, siblings.tally)

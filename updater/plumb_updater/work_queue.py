@@ -1,0 +1,61 @@
+"""Hands keys to workers: each key to one worker at a time, and urgent ones first."""
+
+import asyncio
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+
+
+class WorkQueue(Generic[K]):
+    def __init__(self) -> None:
+        # Dicts serve as ordered sets.
+        self._urgent: dict[K, None] = {}
+        self._ordinary: dict[K, None] = {}
+        self._busy: set[K] = set()
+        self._again: dict[K, bool] = {}  # added while busy, and whether urgently
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._added = asyncio.Event()
+
+    def add(self, key: K, *, urgent: bool = False) -> None:
+        if key in self._busy:
+            self._again[key] = urgent or self._again.get(key, False)
+            return
+        if urgent:
+            self._ordinary.pop(key, None)
+            self._urgent[key] = None
+        elif key not in self._urgent:
+            self._ordinary[key] = None
+        self._added.set()
+
+    def add_after(self, key: K, delay: float, *, urgent: bool = False) -> None:
+        """Add the key later. Of two such requests the earlier stands."""
+        loop = asyncio.get_running_loop()
+        due = loop.time() + delay
+        if timer := self._timers.get(key):
+            if timer.when() <= due and not urgent:
+                return
+            due = min(due, timer.when())
+            timer.cancel()
+        self._timers[key] = loop.call_at(due, self._fire, key, urgent)
+
+    def _fire(self, key: K, urgent: bool) -> None:
+        del self._timers[key]
+        self.add(key, urgent=urgent)
+
+    @asynccontextmanager
+    async def take(self, *, urgent_only: bool = False) -> AsyncIterator[K]:
+        while not (self._urgent or (self._ordinary and not urgent_only)):
+            self._added.clear()
+            await self._added.wait()
+        waiting = self._urgent or self._ordinary
+        key = next(iter(waiting))
+        del waiting[key]
+        self._busy.add(key)
+        try:
+            yield key
+        finally:
+            self._busy.remove(key)
+            if key in self._again:
+                self.add(key, urgent=self._again.pop(key))
