@@ -24,6 +24,7 @@ format: $(INSTALLED)
 
 reference: $(INSTALLED)
 	$(BIN)/python -m tools.flag_reference > docs/flags.md
+	$(BIN)/python -m deploy.generate
 
 constraints:
 	rm -rf $(VENV)

@@ -1,0 +1,94 @@
+{{/*
+The enabled services by component: each one's fixed facts, over its values, over allServices.
+The names are upstream VPA's, whatever the release is called.
+*/}}
+{{- define "plumb.services" -}}
+{{- $facts := dict
+  "recommender" (dict "component" "recommender" "metricsPort" 8942 "lease" "vpa-recommender-lease" "elected" true)
+  "updater" (dict "component" "updater" "metricsPort" 8943 "lease" "vpa-updater" "elected" true "sizesPods" true)
+  "admissionController" (dict "component" "admission-controller" "metricsPort" 8944 "lease" "vpa-admission-controller" "webhook" true "sizesPods" true)
+}}
+{{- $services := dict }}
+{{- range $key, $fixed := $facts }}
+  {{- $service := mergeOverwrite (deepCopy $.Values.allServices) (get $.Values $key) $fixed }}
+  {{- $_ := set $service "name" (print "vpa-" $fixed.component) }}
+  {{- if $service.enabled }}
+    {{- $_ := set $services $fixed.component $service }}
+  {{- end }}
+{{- end }}
+{{- toYaml $services }}
+{{- end }}
+
+{{/* Not empty if the webhook is installed. */}}
+{{- define "plumb.hasWebhook" -}}
+{{- if hasKey (include "plumb.services" . | fromYaml) "admission-controller" }}true{{ end }}
+{{- end }}
+
+{{- define "plumb.releaseSelector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "plumb.labels" -}}
+{{ include "plumb.releaseSelector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Takes a service. Upstream's selector, since that of a Deployment can never change. */}}
+{{- define "plumb.selector" -}}
+app: {{ .name }}
+{{- end }}
+
+{{/* Takes root and, optionally, service and labels. */}}
+{{- define "plumb.objectLabels" -}}
+{{- $labels := include "plumb.labels" .root | fromYaml }}
+{{- with .service }}
+  {{- $labels = merge $labels (include "plumb.selector" . | fromYaml) (dict "app.kubernetes.io/component" .component) }}
+{{- end }}
+{{- toYaml (merge $labels (.labels | default dict)) }}
+{{- end }}
+
+{{/*
+Takes root and, optionally, service, name (else the service's), namespace (else the release's),
+clusterScoped, labels and annotations.
+*/}}
+{{- define "plumb.metadata" -}}
+metadata:
+  name: {{ .name | default (.service).name }}
+  {{- if not .clusterScoped }}
+  namespace: {{ .namespace | default .root.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- include "plumb.objectLabels" . | nindent 4 }}
+  {{- with .annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{- define "plumb.image" -}}
+{{- $image := .Values.image }}
+{{- if $image.digest }}{{ $image.repository }}@{{ $image.digest }}
+{{- else }}{{ $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}
+{{- end }}
+{{- end }}
+
+{{/* The Secret in which the webhook keeps a certificate of its own making; else empty. */}}
+{{- define "plumb.selfManagedSecret" -}}
+{{- if eq .Values.webhook.tls.mode "selfManaged" }}plumb-webhook-tls{{ end }}
+{{- end }}
+
+{{/* The volume source of a certificate that the webhook does not make itself; else empty. */}}
+{{- define "plumb.mountedCertificate" -}}
+{{- $tls := .Values.webhook.tls }}
+{{- $secret := dict "name" "vpa-webhook-tls" "keys" (dict "ca" "ca.crt" "certificate" "tls.crt" "privateKey" "tls.key") }}
+{{- if eq $tls.mode "existingSecret" }}
+  {{- $secret = $tls.existingSecret }}
+{{- end }}
+{{- if ne $tls.mode "selfManaged" -}}
+secretName: {{ required "webhook.tls.mode existingSecret needs webhook.tls.existingSecret.name" $secret.name | quote }}
+items:
+  - {key: {{ quote $secret.keys.ca }}, path: caCert.pem}
+  - {key: {{ quote $secret.keys.certificate }}, path: serverCert.pem}
+  - {key: {{ quote $secret.keys.privateKey }}, path: serverKey.pem}
+{{- end }}
+{{- end }}

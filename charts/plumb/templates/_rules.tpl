@@ -1,0 +1,122 @@
+{{/* What each service may do across the cluster. Each of these takes root and service. */}}
+{{- define "plumb.rules.cluster" }}
+- apiGroups: [autoscaling.k8s.io]
+  resources: [verticalpodautoscalers]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [namespaces, pods]
+  verbs: [list, watch]
+{{- /* `get` is for an owner that is newer than the cache. */}}
+- apiGroups: [""]
+  resources: [replicationcontrollers]
+  verbs: [get, list, watch]
+- apiGroups: [apps]
+  resources: [daemonsets, deployments, replicasets, statefulsets]
+  verbs: [get, list, watch]
+- apiGroups: [batch]
+  resources: [cronjobs, jobs]
+  verbs: [get, list, watch]
+- apiGroups: ["*"]
+  resources: ["*/scale"]
+  verbs: [get]
+{{- range .root.Values.rbac.customOwners }}
+- {{ merge (dict "verbs" (list "get")) . | toJson }}
+{{- end }}
+{{- if .service.sizesPods }}
+- apiGroups: [""]
+  resources: [limitranges, nodes, resourcequotas]
+  verbs: [list, watch]
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: [list, watch]
+{{- /* Even without Karpenter: the API server checks permission before it says "not found". */}}
+- apiGroups: [karpenter.sh]
+  resources: [nodepools]
+  verbs: [list, watch]
+{{- end }}
+{{- include (print "plumb.rules." .service.component) . }}
+{{- end }}
+
+{{- define "plumb.rules.recommender" }}
+- apiGroups: [autoscaling.k8s.io]
+  resources: [verticalpodautoscalers, verticalpodautoscalers/status]
+  verbs: [patch]
+- apiGroups: [autoscaling.k8s.io]
+  resources: [verticalpodautoscalercheckpoints]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list, watch]
+{{- if eq (include "plumb.switch" (merge (dict "name" "use-external-metrics") .)) "true" }}
+- apiGroups: [external.metrics.k8s.io]
+  resources: ["*"]
+  verbs: [list]
+{{- else }}
+- apiGroups: [metrics.k8s.io]
+  resources: [pods]
+  verbs: [list]
+{{- end }}
+{{- end }}
+
+{{- define "plumb.rules.updater" }}
+- apiGroups: [autoscaling.k8s.io]
+  resources: [verticalpodautoscalers/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [pods/resize]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "plumb.rules.admission-controller" }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [vpa-webhook-config]
+  verbs: [list, watch, create, patch]
+{{- end }}
+
+{{/*
+What each service may do in the release's namespace. The webhook creates by server-side apply, which
+RBAC can limit to a name; leader election needs a POST, which it cannot.
+*/}}
+{{- define "plumb.rules.ownNamespace" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ .service.lease }}]
+{{- if .service.elected }}
+  verbs: [get, patch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+{{- else }}
+  verbs: [create, patch]
+{{- end }}
+{{- if eq .service.component "updater" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [vpa-admission-controller]
+  verbs: [get]
+{{- end }}
+{{- with and .service.webhook (include "plumb.selfManagedSecret" .root) }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ . }}]
+  verbs: [get, create, patch]
+{{- end }}
+{{- end }}
+
+{{/* In the namespace of Cluster Autoscaler's status. */}}
+{{- define "plumb.rules.nodeGroups" }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ get .root.Values.flags "status-config-map-name" | default "cluster-autoscaler-status" | quote }}]
+  verbs: [list, watch]
+{{- end }}

@@ -1,0 +1,98 @@
+{{- range $service := include "plumb.services" . | fromYaml }}
+{{- $context := dict "root" $ "service" $service }}
+{{- $selector := dict "matchLabels" (include "plumb.selector" . | fromYaml) }}
+{{- $hostNetwork := and .webhook $.Values.webhook.hostNetwork }}
+{{- $volumes := .extraVolumes }}
+{{- $mounts := .extraVolumeMounts }}
+{{- with and .webhook (include "plumb.mountedCertificate" $) }}
+  {{- $volumes = append $volumes (dict "name" "tls-certs" "secret" (fromYaml .)) }}
+  {{- $mounts = append $mounts (dict "name" "tls-certs" "mountPath" "/etc/tls-certs" "readOnly" true) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "plumb.metadata" $context }}
+spec:
+  replicas: {{ .replicas }}
+  selector: {{- toYaml $selector | nindent 4 }}
+  strategy:
+    # On the host's network a new pod may need the old one's node, for its ports.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: {{ if $hostNetwork }}1{{ else }}0{{ end }}}
+  template:
+    metadata:
+      labels: {{- include "plumb.objectLabels" (merge (dict "labels" .podLabels) $context) | nindent 8 }}
+      {{- with .podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .name }}
+      terminationGracePeriodSeconds: {{ .terminationGracePeriodSeconds }}
+      enableServiceLinks: false
+      securityContext: {{- toYaml .podSecurityContext | nindent 8 }}
+      {{- if $hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      {{- range $key, $value := pick . "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- if $value }}
+      {{- dict $key $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- with .topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{ merge . (dict "labelSelector" $selector) | toJson }}
+        {{- end }}
+      {{- end }}
+      {{- with $.Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: {{ .component }}
+          image: {{ include "plumb.image" $ | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: [{{ .name }}]
+          args: {{- include "plumb.args" $context | trim | nindent 12 }}
+          env:
+            - name: NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- range .extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: prometheus, containerPort: {{ .metricsPort }}}
+            {{- if .webhook }}
+            - {name: webhook, containerPort: {{ $.Values.webhook.port }}}
+            {{- end }}
+          # /health-check answers while the caches fill, so a large cluster needs no startup probe.
+          livenessProbe:
+            httpGet: {path: /health-check, port: prometheus}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /ready, port: prometheus}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          resources: {{- toYaml .resources | nindent 12 }}
+          securityContext: {{- toYaml .securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- with $mounts }}
+          volumeMounts: {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with $volumes }}
+      volumes: {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- if .podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "plumb.metadata" $context }}
+spec:
+  selector: {{- toYaml $selector | nindent 4 }}
+  maxUnavailable: {{ .podDisruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+{{- end }}
+{{- end }}

@@ -1,0 +1,1 @@
+"""Sources of the generated files in the Helm chart."""
