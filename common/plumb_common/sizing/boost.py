@@ -2,42 +2,36 @@
 
 import math
 
-from plumb_common.model import Autoscaler
-from plumb_common.settings import ResolvedSettings
 from plumb_common.sizing.container import fit_container, release
 from plumb_common.sizing.frame import Frame
 from plumb_common.sizing.result import Reason
 from plumb_common.sizing.slot import Size, Slot
+from plumb_common.sizing.steady import Problem
 from plumb_common.sizing.totals import fit_totals
 
 
-def boost_cpu(
-    frame: Frame,
-    candidates: list[Slot],
-    autoscaler: Autoscaler,
-    settings: ResolvedSettings,
-    max_boost: int | None,
-) -> list[Slot]:
-    """Boost the sized CPU frame as far as its rules allow. Return the slots that got a boost."""
+def boost_cpu(problem: Problem, frame: Frame) -> list[str]:
+    """Boost the sized CPU frame as far as its rules allow. Return the containers that got some."""
+    autoscaler, constraints = problem.autoscaler, problem.constraints
     boosts = [
         (slot, boost)
-        for slot in candidates
-        if slot.request and (boost := autoscaler.boost_for(slot.container.name))
+        for slot in frame.sizable
+        if (boost := autoscaler.boost_for(slot.container.name)) and slot.request
     ]
-    if not boosts:
+    if not (boosts and constraints.boost_enabled):
         return []
     for slot, _ in boosts:
         name = slot.container.name
         if slot.policy is None:
-            release(slot, autoscaler.policy_for(name), settings.of(name), frame)
+            release(slot, autoscaler.policy_for(name), problem.settings.of(name), frame)
     # From here on the steady size is the way back, so a boost never costs a container anything.
     for slot in frame.slots:
         slot.start = slot.size
     for slot, boost in boosts:
         wanted = math.ceil(slot.request * boost.factor + boost.added_millicores)
-        _boost(slot, wanted, max_boost, frame)
+        _boost(slot, wanted, constraints.max_cpu_boost, frame)
     fit_totals(frame, may_shrink=False)
-    return [slot for slot, _ in boosts if slot.size != slot.start]
+    return [slot.container.name for slot, _ in boosts if slot.size != slot.start]
 
 
 def _boost(slot: Slot, wanted: int, max_boost: int | None, frame: Frame) -> None:

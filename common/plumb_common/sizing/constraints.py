@@ -40,8 +40,8 @@ NO_LIMIT_RULES = LimitRules()
 
 class Constraints(Record):
     limit_rules: LimitRules = NO_LIMIT_RULES
-    # (container or "*", resource) to the HPA that scales on its utilisation.
-    withheld: Mapping[tuple[str, str], str] = EMPTY
+    # By resource, then by container or "*": the HPA that scales on its utilisation.
+    withheld: Mapping[str, Mapping[str, str]] = EMPTY
     caps: Sequence[Cap] = ()
     # The pod's controller, whose template holds the resources as the user declared them.
     template: Workload | None = None

@@ -92,17 +92,17 @@ class SizingContext:
             max_cpu_boost=self._max_cpu_boost,
         )
 
-    def _withheld(self, pod: Pod, autoscaler: Autoscaler) -> Mapping[tuple[str, str], str]:
+    def _withheld(self, pod: Pod, autoscaler: Autoscaler) -> Mapping[str, Mapping[str, str]]:
         # The HPA may aim at another of the pod's owners, such as the operator's resource above.
         targets = [owner.ref(pod.namespace) for owner in self.cluster.ownership.owners(pod)]
         if autoscaler.target:
             targets.append(autoscaler.target)
-        return {
-            metric: f"HorizontalPodAutoscaler {name}"
-            for target in targets
-            for name, hpa in sorted(self._hpas_on.get(target, EMPTY).items())
-            for metric in hpa.by_utilization
-        }
+        withheld: dict[str, dict[str, str]] = {}
+        for target in targets:
+            for name, hpa in sorted(self._hpas_on.get(target, EMPTY).items()):
+                for container, resource in hpa.by_utilization:
+                    withheld.setdefault(resource, {})[container] = f"HorizontalPodAutoscaler {name}"
+        return withheld
 
     def _yet_to_be_injected(self, pod: Pod, owner: Ref) -> tuple[Container, ...]:
         for sibling in islice(self.cluster.ownership.pods_owned_by(owner), 1):

@@ -21,6 +21,7 @@ class Violation(NamedTuple):
 class Frame:
     resource: str
     slots: list[Slot]  # every container, init containers and those that are left alone included
+    sizable: list[Slot]  # those of the containers that the result is about
     container_range: Range
     pod_range: Range
     pod_level: Size

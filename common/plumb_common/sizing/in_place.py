@@ -1,23 +1,105 @@
-"""What `pods/resize` allows beyond what a new pod must meet."""
+"""Takes a running pod as near to its replacement's size as `pods/resize` allows."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 
-from plumb_common.model import ContainerRecommendation
-from plumb_common.objects.pod import Pod, Role
-from plumb_common.quantity import MEMORY, RESOURCES
+from plumb_common.objects.pod import Pod, Resources, Role
+from plumb_common.quantity import CPU, MEMORY, RESOURCES
 from plumb_common.sizing.constraints import LimitRules
+from plumb_common.sizing.container import keeps_limit, release
 from plumb_common.sizing.declared import with_defaults
 from plumb_common.sizing.frame import Frame
 from plumb_common.sizing.result import Reason
 from plumb_common.sizing.slot import Size, Slot
+from plumb_common.sizing.steady import Problem
+from plumb_common.sizing.totals import fit_totals
 
 
 class QosClass(StrEnum):
     GUARANTEED = "Guaranteed"
     BURSTABLE = "Burstable"
     BEST_EFFORT = "BestEffort"
+
+
+def reachable_starts(problem: Problem) -> dict[str, Resources]:
+    """Return the declared resources, but with the present limit wherever Plumb may not move it."""
+    starts = dict(problem.declared)
+    for container in problem.pod.long_running_containers:
+        name, declared = container.name, problem.declared[container.name]
+        present = with_defaults(container.resources, problem.constraints.limit_rules).limits
+        if declared.limits == present:
+            continue
+        policy, settings = problem.autoscaler.policy_for(name), problem.settings.of(name)
+        limits = dict(present)
+        for resource in RESOURCES:
+            movable = present.get(resource) and not keeps_limit(policy, settings, resource)
+            if movable and declared.limits.get(resource):
+                limits[resource] = declared.limits[resource]
+        requests = {k: min(v, limits.get(k, v)) for k, v in declared.requests.items()}
+        starts[name] = Resources(requests, limits)
+    return starts
+
+
+def start_from_present(
+    problem: Problem, frames: list[Frame], unboost: Collection[str] | None
+) -> None:
+    """Put back all that this resize leaves alone, and fit the rest in beside it."""
+    for frame in frames:
+        if unboost is not None:
+            frame.sizable = [slot for slot in frame.sizable if slot.container.name in unboost]
+        wanted = {slot.container.name for slot in frame.sizable if _moves(slot, unboost is not None)}
+        for slot in frame.slots:
+            name = slot.container.name
+            present = with_defaults(slot.container.resources, problem.constraints.limit_rules)
+            if name not in wanted:
+                slot.size, slot.policy, slot.target = Size.of(present, frame.resource), None, None
+                slot.adjustments = tuple(s for s in slot.adjustments if s.reason is Reason.HPA)
+            elif slot.policy is None:
+                release(slot, problem.autoscaler.policy_for(name), problem.settings.of(name), frame)
+            slot.start = Size.of(present, frame.resource)
+        fit_totals(frame, may_shrink=False)
+
+
+def _moves(slot: Slot, unboosting: bool) -> bool:
+    if unboosting and slot.resource == CPU:
+        return slot.size.request is not None  # A resize cannot remove a request.
+    if unboosting and slot.resource in slot.container.restarts_on_resize:
+        return False
+    return slot.target is not None
+
+
+def starved_of_memory(problem: Problem, frames: list[Frame]) -> Iterator[Slot]:
+    """Yield the slots whose memory limit a cap would lower below the recent peak."""
+    for slot in frames[RESOURCES.index(MEMORY)].sizable:
+        entry = problem.entries.get(slot.container.name) if problem.entries else None
+        present, curve = slot.container.resources.limits.get(MEMORY), slot.curve
+        if entry and present and curve and slot.size.limit:
+            # The curve has the floor as far as `maxAllowed` and the limit's ceiling permit.
+            needed = min(entry.memory_limit_floor, present, curve.least, curve.most)
+            if slot.size.limit < needed:
+                yield slot
+
+
+def hold_to_resize_rules(problem: Problem, frames: list[Frame]) -> str:
+    """Hold back what a resize must not do. Return why, if only recreation gets there."""
+    for slot in starved_of_memory(problem, frames):
+        slot.move(slot.start, Reason.MEMORY_PEAK, "the recent memory peak")
+        slot.target = slot.target and slot.request
+    slots = [slot for frame in frames for slot in frame.slots]
+    if all(slot.size == slot.start for slot in slots):
+        change_nothing(frames)
+        return ""
+    if obstacle := _why_not_resizable(problem.pod, problem.constraints.limit_rules):
+        change_nothing(frames)
+        return obstacle
+    return _keep_qos_class(problem.pod, frames, slots)
+
+
+def change_nothing(frames: list[Frame]) -> None:
+    for frame in frames:
+        for slot in frame.sizable:
+            slot.size, slot.policy = slot.start, None
 
 
 def _class_of(sizes: Iterable[Size]) -> QosClass:
@@ -33,8 +115,7 @@ def _present_class(pod: Pod) -> QosClass:
     return _class_of(Size.of(c.resources, name) for c in pod.containers for name in RESOURCES)
 
 
-def why_not_resizable(pod: Pod, rules: LimitRules) -> str:
-    """Say why no resize of this pod can be legal, or return ""."""
+def _why_not_resizable(pod: Pod, rules: LimitRules) -> str:
     if pod.pod_resources.requests or pod.pod_resources.limits:
         return "a pod with pod-level resources cannot be resized"
     if _present_class(pod) is QosClass.BEST_EFFORT:
@@ -43,30 +124,13 @@ def why_not_resizable(pod: Pod, rules: LimitRules) -> str:
         # The LimitRanger adds its defaults to a resize too, wherever a value is missing.
         old = container.resources
         new = with_defaults(old, rules)
-        added = (new.requests.keys() - old.requests.keys()) | (
-            new.limits.keys() - old.limits.keys()
-        )
+        added = {*(new.requests.keys() - old.requests), *(new.limits.keys() - old.limits)}
         if added and (container.role is Role.INIT or not added.issubset(RESOURCES)):
             return f"a resize cannot add a LimitRange's defaults to container {container.name}"
     return ""
 
 
-def keep_memory_limits_safe(frame: Frame, entries: Mapping[str, ContainerRecommendation]) -> None:
-    """Whatever a cap says, leave a running container the memory that it has recently needed."""
-    if frame.resource != MEMORY:
-        return
-    for slot in frame.slots:
-        entry, present = entries.get(slot.container.name), _present(slot)
-        if entry and slot.curve and slot.size.limit and present.limit:
-            needed = min(entry.memory_limit_floor, present.limit, slot.curve.least, slot.curve.most)
-            if slot.size.limit < needed:
-                slot.move(present, Reason.MEMORY_PEAK, "the recent memory peak")
-                slot.target = slot.target and slot.request
-
-
-def keep_qos_class(pod: Pod, frames: list[Frame]) -> str:
-    """Hold back what would change the pod's class. Return why, if only recreation gets there."""
-    slots = [slot for frame in frames for slot in frame.slots]
+def _keep_qos_class(pod: Pod, frames: list[Frame], slots: list[Slot]) -> str:
     present, proposed = _present_class(pod), _class_of(slot.size for slot in slots)
     if present is proposed:
         return ""
@@ -74,18 +138,26 @@ def keep_qos_class(pod: Pod, frames: list[Frame]) -> str:
     if present is QosClass.GUARANTEED:
         for slot in slots:
             if slot.size.request != slot.size.limit:
-                slot.move(_present(slot), Reason.QOS_CLASS, cause)
+                slot.move(slot.start, Reason.QOS_CLASS, cause)
+    elif proposed is QosClass.GUARANTEED and _stay_burstable(frames, cause):
+        return ""
     else:
-        uneven = [s for s in slots if s.policy and _present(s).request != _present(s).limit]
-        slot = next((slot for slot in uneven if slot.request > slot.low), None)
-        if slot:
-            slot.move(Size(math.ceil(slot.request) - 1, slot.size.limit), Reason.QOS_CLASS, cause)
-            slot.target = slot.target and slot.request
-            return ""
-        for slot in slots:
-            slot.move(_present(slot), Reason.QOS_CLASS, cause)
+        change_nothing(frames)
+    if any(frame.violation() for frame in frames):
+        change_nothing(frames)
     return f"a resize cannot turn a {present} pod into a {proposed} one"
 
 
-def _present(slot: Slot) -> Size:
-    return Size.of(slot.container.resources, slot.resource)
+def _stay_burstable(frames: list[Frame], cause: str) -> bool:
+    """Leave one request just under its limit, if the LimitRanges allow that of any."""
+    for frame in frames:
+        for slot in frame.sizable:
+            if slot.policy and slot.request > 1 and slot.start.request != slot.start.limit:
+                equal, just_under = slot.size, math.ceil(slot.request) - 1
+                slot.size = Size(just_under, equal.limit)
+                allowed, slot.size = frame.violation() is None, equal
+                if allowed:
+                    slot.move(Size(just_under, equal.limit), Reason.QOS_CLASS, cause)
+                    slot.target = slot.target and just_under
+                    return True
+    return False

@@ -1,33 +1,47 @@
 """Turns finished slots into the result."""
 
 import math
+from collections.abc import Mapping
 from fractions import Fraction
 
-from plumb_common.objects.pod import Container, Resources
+from plumb_common.objects.meta import EMPTY
+from plumb_common.objects.pod import Resources
 from plumb_common.quantity import Amount
+from plumb_common.sizing.frame import Frame
 from plumb_common.sizing.result import Adjustment, ContainerSizing
 from plumb_common.sizing.slot import Slot
 
 
-def settle_bounds(slot: Slot, aimed: Amount) -> None:
-    """Make the steady size the target. `aimed` is the request before the totals were fitted.
+def settle_targets(frames: list[Frame]) -> None:
+    """Bring the targets up to date with what fitting the totals did to the requests.
 
     A bound that the target was pushed towards moves along by the same factor. A cap that shifts a
     little then leaves the running pods within their bounds.
     """
-    if slot.target is None:
-        return
-    target = slot.target = slot.request
-    if slot.lower_bound is not None and target < aimed:
-        slot.lower_bound = min(slot.lower_bound, aimed) * target // aimed
-    if slot.upper_bound is not None and target > aimed > 0:
-        slot.upper_bound = math.ceil(Fraction(max(slot.upper_bound, aimed) * target) / aimed)
+    for frame in frames:
+        for slot in frame.sizable:
+            aimed, target = slot.target, slot.request
+            if not aimed or aimed == target:
+                continue
+            slot.target = target
+            if slot.lower_bound is not None and target < aimed:
+                slot.lower_bound = min(slot.lower_bound, aimed) * target // aimed
+            if slot.upper_bound is not None and target > aimed:
+                upper = max(slot.upper_bound, aimed)
+                slot.upper_bound = math.ceil(Fraction(upper * target) / aimed)
 
 
-def container_sizing(
-    container: Container, base: Resources, slots: list[Slot], *, frozen: bool
-) -> ContainerSizing:
-    """Lay the slots over `base`; if `frozen`, keep only their targets."""
+def container_sizings(
+    frames: list[Frame], bases: Mapping[str, Resources] = EMPTY
+) -> tuple[ContainerSizing, ...]:
+    """Lay the released slots over `bases`, by default over the pod's own resources."""
+    by_container = zip(*[frame.sizable for frame in frames], strict=True)
+    return tuple([_container_sizing(slots, bases) for slots in by_container])
+
+
+def _container_sizing(slots: tuple[Slot, ...], bases: Mapping[str, Resources]) -> ContainerSizing:
+    container = slots[0].container
+    base = bases.get(container.name, container.resources)
     requests, limits = dict(base.requests), dict(base.limits)
     requests_set: tuple[str, ...] = ()
     limits_set: tuple[str, ...] = ()
@@ -44,7 +58,7 @@ def container_sizing(
                 lower_bounds[name] = min(slot.lower_bound, target)
             if slot.upper_bound is not None:
                 upper_bounds[name] = max(slot.upper_bound, target)
-        if slot.policy is None or frozen or request is None:
+        if slot.policy is None or request is None:
             continue
         requests[name] = request
         requests_set += (name,)

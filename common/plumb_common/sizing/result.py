@@ -88,8 +88,8 @@ class Sizing(Record):
     containers: tuple[ContainerSizing, ...] = ()
     # To write on the pod with the new resources: boost originals, declared resources.
     annotations: Mapping[str, str] = EMPTY
-    # Why the API server would refuse the outcome. For REPLACEMENT, an eviction would lose the pod.
-    # In place, nothing is changed.
+    # For REPLACEMENT, why an eviction would do harm: the API server would refuse the new pod, or a
+    # cap would starve it of memory. In place, why any resize would be refused; nothing is changed.
     refusal: str = ""
     # In place: why some target is out of a resize's reach. `new` is what a resize can do, which
     # may be nothing; `target` and the bounds are still those that recreation would reach.

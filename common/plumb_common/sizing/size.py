@@ -1,17 +1,16 @@
 """The one sizing function. `docs/sizing.md` lists its steps."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from plumb_common.model import ANY_CONTAINER, Autoscaler, UpdateMode
-from plumb_common.objects.meta import EMPTY
-from plumb_common.objects.pod import Container, Pod, Resources, Role
+from msgspec.structs import replace
+
+from plumb_common.model import Autoscaler, UpdateMode
+from plumb_common.objects.pod import Pod
 from plumb_common.objects.workload import is_built_in
-from plumb_common.quantity import CPU, MAX_INT64, MEMORY, RESOURCES, Amount
 from plumb_common.settings import ResolvedSettings
 from plumb_common.sizing import annotations, in_place
 from plumb_common.sizing.boost import boost_cpu
-from plumb_common.sizing.constraints import UNBOUNDED, Constraints
-from plumb_common.sizing.container import aim, keeps_limit, release
+from plumb_common.sizing.constraints import Constraints
 from plumb_common.sizing.declared import (
     declared_pod_resources,
     declared_resources,
@@ -19,10 +18,9 @@ from plumb_common.sizing.declared import (
     with_defaults,
 )
 from plumb_common.sizing.frame import Frame
-from plumb_common.sizing.outcome import container_sizing, settle_bounds
-from plumb_common.sizing.result import Purpose, Reason, Sizing
-from plumb_common.sizing.slot import REQUEST, Size, Slot
-from plumb_common.sizing.totals import fit_totals, scale_into_pod_range
+from plumb_common.sizing.outcome import container_sizings, settle_targets
+from plumb_common.sizing.result import ContainerSizing, Purpose, Sizing
+from plumb_common.sizing.steady import Problem, steady_frames
 
 
 def size_pod(
@@ -38,218 +36,84 @@ def size_pod(
     `unboost` names the containers for Purpose.UNBOOST. Update mode Off applies no recommendation,
     whatever the purpose; every other mode is the caller's to observe.
     """
-    request = (pod, autoscaler, settings, constraints, purpose, unboost)
-    if purpose is not Purpose.ADMISSION:
-        return _Sizer(*request, from_declared=True).run()
-    sizing = _Sizer(*request, from_declared=False).run()
-    # A reinvoked webhook meets its own work, and must not build on that.
-    if sizing.changed and (
-        annotations.UPDATES in pod.annotations or annotations.boosted_containers(pod)
-    ):
-        return _Sizer(*request, from_declared=True).run()
-    return sizing
+    at_admission = purpose is Purpose.ADMISSION
+    if constraints.injected and not at_admission:
+        constraints = replace(constraints, injected=())
+    sizable = sizable_containers(
+        pod,
+        constraints.template,
+        injected_too=settings.general.size_injected_sidecars,
+        at_admission=at_admission,
+    )
+    entries = None if autoscaler.mode is UpdateMode.OFF else autoscaler.recommendation_for(pod)
+    as_given = {c.name: with_defaults(c.resources, constraints.limit_rules) for c in pod.containers}
+    problem = Problem(
+        pod, autoscaler, settings, constraints, entries, sizable, as_given, pod.pod_resources
+    )
+    if at_admission:
+        sizing = _admission(problem)
+        # A reinvoked webhook meets its own work, and must not build on that.
+        if not (annotations.UPDATES in pod.annotations and sizing.changed):
+            return sizing
+    problem.declared = {c.name: declared_resources(pod, c, constraints) for c in pod.containers}
+    problem.pod_level = declared_pod_resources(pod, constraints.template)
+    if at_admission:
+        return _admission(problem)
+    if purpose is Purpose.REPLACEMENT:
+        return _replacement(problem)
+    return _in_place(problem, unboost if purpose is Purpose.UNBOOST else None)
 
 
-class _Sizer:
-    """One call of `size_pod`."""
+def _admission(problem: Problem) -> Sizing:
+    frames = steady_frames(problem)
+    settle_targets(frames)
+    written = {
+        annotations.boost_annotation(name): annotations.format_resources(problem.declared[name])
+        for name in boost_cpu(problem, frames[0])
+    }
+    containers = container_sizings(frames)
+    return Sizing(containers, written | _remember_declared(problem, containers))
 
-    def __init__(
-        self,
-        pod: Pod,
-        autoscaler: Autoscaler,
-        settings: ResolvedSettings,
-        constraints: Constraints,
-        purpose: Purpose,
-        unboost: Collection[str],
-        *,
-        from_declared: bool,
-    ) -> None:
-        self.pod, self.autoscaler, self.settings = pod, autoscaler, settings
-        self.constraints, self.purpose = constraints, purpose
-        self.in_place = purpose is Purpose.RESIZE or purpose is Purpose.UNBOOST
-        self.applies = autoscaler.mode is not UpdateMode.OFF
-        self.entries = autoscaler.recommendation_for(pod) if self.applies else EMPTY
-        if purpose is Purpose.UNBOOST:
-            self.sizable = [c for c in pod.long_running_containers if c.name in unboost]
-        else:
-            self.sizable = sizable_containers(
-                pod,
-                constraints.template,
-                injected_too=settings.general.size_injected_sidecars,
-                at_admission=purpose is Purpose.ADMISSION,
-            )
-        rules = constraints.limit_rules
-        self.present = {c.name: with_defaults(c.resources, rules) for c in pod.containers}
-        self.declared, self.pod_level = self.present, pod.pod_resources
-        if from_declared:
-            self.declared = {
-                c.name: declared_resources(pod, c, constraints) for c in pod.containers
-            }
-            self.pod_level = declared_pod_resources(pod, constraints.template)
 
-    def run(self) -> Sizing:
-        frames = [self._frame(resource) for resource in RESOURCES]
-        # As upstream does, Plumb makes a pod fit a LimitRange that would refuse it as declared.
-        rescue = (
-            self.applies
-            and not self.in_place
-            and bool(self.entries)
-            and any(frame.outside_pod_range() for frame in frames)
-        )
-        slots = [self._size(frame, rescue=rescue) for frame in frames]
-        written: dict[str, str] = {}
-        if self.purpose is Purpose.ADMISSION and self.constraints.boost_enabled:
-            written = self._boost(frames[0], slots[0])
-        needs_recreation = self._hold_to_resize_rules(frames) if self.in_place else ""
-        refusal = self._refusal(frames)
-        frozen = self.in_place and (refusal or self._immutable)
-        containers = tuple(
-            container_sizing(container, self._base(container), own, frozen=bool(frozen))
-            for container, *own in zip(self.sizable, *slots, strict=True)
-        )
-        if any(container.changed for container in containers):
-            written |= self._remember_declared()
-        return Sizing(containers, written, refusal, needs_recreation)
+def _replacement(problem: Problem) -> Sizing:
+    frames = steady_frames(problem)
+    settle_targets(frames)
+    refusal = _refusal(frames)
+    for slot in in_place.starved_of_memory(problem, frames):
+        refusal = f"container {slot.container.name} would get a memory limit below the recent peak"
+    return Sizing(container_sizings(frames, bases=problem.declared), refusal=refusal)
 
-    def _frame(self, resource: str) -> Frame:
-        constraints, rules = self.constraints, self.constraints.limit_rules
-        # In place, whatever Plumb does not move stays as it is now.
-        starts = self.present if self.in_place else self.declared
-        slots = []
-        for container in self.pod.containers:
-            size = Size.of(starts[container.name], resource)
-            slots.append(Slot(container, resource, size, size))
-        for container in constraints.injected:
-            size = Size.of(container.resources, resource)
-            slots.append(Slot(container, resource, size, size))
-        fits = self.settings.general.fit_to_cluster
-        return Frame(
-            resource,
-            slots,
-            rules.container.get(resource, UNBOUNDED),
-            rules.pod.get(resource, UNBOUNDED),
-            Size.of(self.pod_level, resource),
-            self.pod.overhead.get(resource, 0),
-            [cap for cap in constraints.caps if cap.resource == resource] if fits else (),
-        )
 
-    def _size(self, frame: Frame, *, rescue: bool) -> list[Slot]:
-        """Find the steady size of one resource. Return the sizable containers' slots."""
-        by_name = {slot.container.name: slot for slot in frame.slots}
-        slots = [by_name[container.name] for container in self.sizable]
-        for slot in slots:
-            self._aim(slot, frame, rescue=rescue)
-        aimed = [slot.request for slot in slots]
-        if rescue:
-            scale_into_pod_range(frame)
-        fit_totals(frame)
-        for slot, request in zip(slots, aimed, strict=True):
-            settle_bounds(slot, request)
-        return slots
+def _in_place(problem: Problem, unboost: Collection[str] | None) -> Sizing:
+    declared = problem.declared
+    problem.declared = in_place.reachable_starts(problem)
+    if unboost is not None:
+        wanted = {*unboost, *(container.name for container in problem.sizable)}
+        problem.sizable = [c for c in problem.pod.long_running_containers if c.name in wanted]
+    frames = steady_frames(problem)
+    in_place.start_from_present(problem, frames, unboost)
+    settle_targets(frames)
+    needs_recreation = in_place.hold_to_resize_rules(problem, frames)
+    refusal = _refusal(frames)
+    if refusal:
+        in_place.change_nothing(frames)
+    containers = container_sizings(frames)
+    problem.declared = declared
+    return Sizing(containers, _remember_declared(problem, containers), refusal, needs_recreation)
 
-    def _aim(self, slot: Slot, frame: Frame, *, rescue: bool) -> None:
-        name, resource = slot.container.name, slot.resource
-        policy, settings = self.autoscaler.policy_for(name), self.settings.of(name)
-        entry = self.entries.get(name)
-        target: Amount | None = entry.target.get(resource) if entry else None
-        controlled = self.applies and policy.enabled and resource in policy.controlled_resources
-        if controlled and not self._withheld(slot, target):
-            if (
-                entry
-                and target is not None
-                and max(target, policy.min_allowed.get(resource, 0)) > 0
-            ):
-                if self._restarts_for_unboost(slot):
-                    return
-                self._release(slot, frame)
-                slot.target = target
-                slot.lower_bound = entry.lower_bound.get(resource)
-                slot.upper_bound = entry.upper_bound.get(resource)
-                aim(slot, target, frame, entry.memory_limit_floor if resource == MEMORY else 0)
-                return
-            least = policy.min_allowed.get(resource, 0)
-            outside = not least <= slot.request <= policy.max_allowed.get(resource, MAX_INT64)
-            clamp = outside and settings.clamp_unrecommended and not self.in_place
-            if clamp or (rescue and slot.request):
-                self._release(slot, frame)
-                aim(slot, slot.request, frame)
-        if self.purpose is Purpose.UNBOOST and resource == CPU:
-            self._restore(slot, frame)
 
-    def _withheld(self, slot: Slot, target: Amount | None) -> bool:
-        withheld = self.constraints.withheld
-        if not withheld or self.settings.general.override_hpa:
-            return False
-        cause = withheld.get((slot.container.name, slot.resource))
-        cause = cause or withheld.get((ANY_CONTAINER, slot.resource))
-        if cause and target is not None:
-            slot.record(REQUEST, target, slot.request, Reason.HPA, cause)
-        return cause is not None
+def _refusal(frames: list[Frame]) -> str:
+    for frame in frames:
+        if violation := frame.violation():
+            return f"the pod's {frame.resource} would not be within {violation.cause}"
+    return ""
 
-    def _restarts_for_unboost(self, slot: Slot) -> bool:
-        return (
-            self.purpose is Purpose.UNBOOST
-            and slot.resource == MEMORY
-            and MEMORY in slot.container.restarts_on_resize
-        )
 
-    def _release(self, slot: Slot, frame: Frame) -> None:
-        name = slot.container.name
-        policy, settings = self.autoscaler.policy_for(name), self.settings.of(name)
-        if self.in_place:
-            declared, limit = Size.of(self.declared[name], slot.resource), slot.size.limit
-            follows = limit and declared.limit and not keeps_limit(policy, settings, slot.resource)
-            if follows or declared.limit == limit:
-                slot.start = slot.size = declared
-        release(slot, policy, settings, frame)
-
-    def _restore(self, slot: Slot, frame: Frame) -> None:
-        """End a boost that no recommendation replaces. A resize cannot remove a value."""
-        declared = Size.of(self.declared[slot.container.name], CPU)
-        if declared.request is not None and (declared.limit is None) == (slot.size.limit is None):
-            self._release(slot, frame)
-            slot.start = slot.size = declared
-
-    def _boost(self, frame: Frame, slots: list[Slot]) -> dict[str, str]:
-        most = self.constraints.max_cpu_boost
-        names = (
-            s.container.name for s in boost_cpu(frame, slots, self.autoscaler, self.settings, most)
-        )
-        return {
-            annotations.boost_annotation(name): annotations.format_resources(self.declared[name])
-            for name in names
-        }
-
-    @property
-    def _immutable(self) -> str:
-        return in_place.why_not_resizable(self.pod, self.constraints.limit_rules)
-
-    def _hold_to_resize_rules(self, frames: list[Frame]) -> str:
-        for frame in frames:
-            in_place.keep_memory_limits_safe(frame, self.entries)
-        moved = any(
-            slot.policy and slot.size != Size.of(slot.container.resources, slot.resource)
-            for frame in frames
-            for slot in frame.slots
-        )
-        return (self._immutable or in_place.keep_qos_class(self.pod, frames)) if moved else ""
-
-    def _refusal(self, frames: list[Frame]) -> str:
-        if self.purpose is not Purpose.ADMISSION or self.constraints.limit_rules.pod:
-            for frame in frames:
-                if violation := frame.violation():
-                    return f"the pod's {frame.resource} would not be within {violation.cause}"
-        return ""
-
-    def _base(self, container: Container) -> Resources:
-        """Return what the container has wherever Plumb sets nothing."""
-        if self.purpose is Purpose.REPLACEMENT and container.role is not Role.INIT:
-            return self.declared[container.name]
-        return container.resources
-
-    def _remember_declared(self) -> Mapping[str, str]:
-        owner = self.pod.owner
-        if owner is None or is_built_in(owner.kind, owner.api_version):
-            return EMPTY
-        declared = {c.name: self.declared[c.name] for c in self.pod.long_running_containers}
-        return {annotations.DECLARED_RESOURCES: annotations.format_declared_resources(declared)}
+def _remember_declared(problem: Problem, containers: tuple[ContainerSizing, ...]) -> dict[str, str]:
+    owner = problem.pod.owner
+    if owner is None or is_built_in(owner.kind, owner.api_version):
+        return {}
+    if not any(container.changed for container in containers):
+        return {}
+    declared = {c.name: problem.declared[c.name] for c in problem.pod.long_running_containers}
+    return {annotations.DECLARED_RESOURCES: annotations.format_declared_resources(declared)}

@@ -55,7 +55,7 @@ class Slot:
     high: Amount = MAX_INT64
     lower_bound: Amount | None = None
     upper_bound: Amount | None = None
-    target: Amount | None = None  # set only with a recommendation; `size` may yet be boosted
+    target: Amount | None = None  # the unboosted request; None without a recommendation
     adjustments: tuple[Adjustment, ...] = ()
 
     @property

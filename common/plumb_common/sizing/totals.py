@@ -161,11 +161,11 @@ def _retreat_until_valid(frame: Frame) -> None:
     slots = [slot for slot in frame.slots if slot.size != slot.start]
     ends = [slot.size for slot in slots]
     distances = [
-        abs((end[side] or 0) - (slot.start[side] or 0))
+        abs(math.ceil((end[side] or 0) - (slot.start[side] or 0)))
         for slot, end in zip(slots, ends, strict=True)
         for side in (REQUEST, LIMIT)
     ]
-    steps = max(math.ceil(max(distances, default=0)), 1)
+    steps = max([*distances, 1])
 
     def sizes_at(step: int) -> list[Size]:
         part = Fraction(step, steps)
