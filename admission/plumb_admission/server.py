@@ -39,7 +39,7 @@ class _RefusedError(Exception):
 
 
 class ReviewEndpoint:
-    """Answers a POST to any path ahead of FastAPI's router, which costs as much as a review."""
+    """Answers a POST to any path itself, sparing reviews FastAPI's middleware and router."""
 
     def __init__(self, app: ASGIApp, review: Review, body_timeout: float) -> None:
         self._app = app
@@ -99,15 +99,14 @@ class ReviewEndpoint:
             self._unfinished_bytes -= size
 
 
-def create_app(review: Review, body_timeout: float) -> FastAPI:
+def create_app(review: Review, body_timeout: float) -> ASGIApp:
     app = FastAPI(openapi_url=None)
-    app.add_middleware(ReviewEndpoint, review=review, body_timeout=body_timeout)
 
     @app.get("/health-check", response_class=PlainTextResponse)
     async def health_check() -> str:
         return "OK"
 
-    return app
+    return ReviewEndpoint(app, review, body_timeout)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -118,11 +117,12 @@ def _listen(host: str, port: int) -> socket.socket:
 
 @asynccontextmanager
 async def serving(
-    app: FastAPI, host: str, port: int, tls: ssl.SSLContext, drain_seconds: float
+    app: ASGIApp, host: str, port: int, tls: ssl.SSLContext, drain_seconds: float
 ) -> AsyncIterator[None]:
     """Serve until the block ends and `drain_seconds` more, then finish what is under way."""
     config = uvicorn.Config(
         app,
+        interface="asgi3",
         http="httptools",
         ws="none",
         lifespan="off",

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
-from plumb_admission.tls.certificates import Identity
+from plumb_admission.tls.certificates import Identity, split_bundle
 
 # The suites that Go offers for TLS 1.2, from their IANA names to OpenSSL's.
 _CIPHERS = {
@@ -77,9 +77,12 @@ def handshake_problem(server: ssl.SSLContext, ca_bundle: bytes, host: str) -> st
     client.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     client.hostname_checks_common_name = False
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    anchors = b"".join(split_bundle(ca_bundle))
+    if ca_bundle and not anchors:
+        return "the bundle is not PEM"
     try:
-        if ca_bundle:
-            client.load_verify_locations(cadata=ca_bundle.decode())
+        if anchors:
+            client.load_verify_locations(cadata=anchors.decode())
         else:
             client.load_default_certs()
         caller = client.wrap_bio(down, up, server_hostname=host)

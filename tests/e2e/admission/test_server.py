@@ -102,6 +102,12 @@ async def test_a_body_may_have_5_mib(post, probe, chunked, excess, status):
     assert (await post(chunks() if chunked else io.BytesIO(body)))[0] == status
 
 
+async def test_the_tls_port_answers_a_health_check(service, tls):
+    url = f"https://127.0.0.1:{service.webhook_port}/health-check"
+    async with aiohttp.ClientSession() as session, session.get(url, ssl=tls) as answer:
+        assert (answer.status, await answer.text()) == (200, "OK")
+
+
 async def test_a_stalled_body_times_out_and_holds_nobody_up(service, tls, post, probe):
     reader, writer = await begin_post(service, tls, review_body(probe))
     assert "patch" in await response_to(post, probe)

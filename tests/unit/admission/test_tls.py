@@ -1,5 +1,5 @@
 import time
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import pytest
 
@@ -28,7 +28,15 @@ def test_the_rehearsed_handshake_names_what_is_wrong():
     assert "issuer" in problem(OLD, b"")
     assert "mismatch" in problem(OLD, OLD.ca_bundle, "elsewhere.svc")
     assert "expired" in problem(expired, expired.ca_bundle)
-    assert problem(OLD, b"\xff not PEM")
+    assert problem(OLD, b"\xff junk") == "the bundle is not PEM"
+
+
+@pytest.mark.parametrize("heading", ["", "\ufeff", "# Zertifikat für den Webhook\n\n"])
+def test_pem_may_have_a_heading_and_windows_line_ends(heading):
+    parts = (heading.encode() + part.replace(b"\n", b"\r\n") for part in astuple(OLD))
+    saved = Identity(*parts)
+    saved.validate()
+    assert problem(saved, saved.ca_bundle) == ""
 
 
 def test_a_certificate_is_replaced_halfway_and_its_ca_kept_until_it_expires():
