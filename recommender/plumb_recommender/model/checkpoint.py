@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
-from plumb_common.times import HOUR, epoch, format_time
+from plumb_common.times import DAY, HOUR, epoch, format_time
 from plumb_recommender.model.histogram import BUCKETS, EPSILON, Histogram
 from plumb_recommender.model.history import MAX_AMOUNT, Snapshot
 from plumb_recommender.model.kills import KillLedger
@@ -24,6 +24,7 @@ MAX_CLOCK_SKEW = HOUR
 _VERSION = "v3"
 _HEAVIEST = 10000
 _LONGEST_NAME = 253
+_YEAR = 365 * DAY
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
 _Weight = Annotated[float, msgspec.Meta(ge=0, le=1e100)]
@@ -148,15 +149,23 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
     if status.version != _VERSION:
         raise ValueError(f"the version is {status.version[:20]!r}, not {_VERSION}")
     first, last = _decode_time(status.first_sample_start), _decode_time(status.last_sample_start)
-    if max(first, last) > now + MAX_CLOCK_SKEW:
+    cpu, memory = (
+        _decode_histogram(status.cpu_histogram),
+        _decode_histogram(status.memory_histogram),
+    )
+    # A reference may lie somewhat ahead. One far ahead would leave new samples weightless.
+    if (
+        max(first, last) > now + MAX_CLOCK_SKEW
+        or max(cpu.reference, memory.reference) > now + _YEAR
+    ):
         raise ValueError("it holds samples from the future")
     updated = _decode_time(status.last_update_time)
     state = _decode_state((wire.metadata.annotations or {}).get(STATE_ANNOTATION, "{}"))
     if state.saved != updated:  # Upstream has rewritten the histograms, without open peaks.
         state = msgspec.structs.replace(state, open_peaks={})
     history = Snapshot(
-        _decode_histogram(status.cpu_histogram),
-        _decode_histogram(status.memory_histogram),
+        cpu,
+        memory,
         first,
         last,
         status.total_samples_count,

@@ -118,8 +118,9 @@ class Schedule:
 
 
 def choose(scored: Sequence[tuple[float, T]], budget: float) -> list[T]:
-    """Return the due entries that fit the budget, best first."""
-    best = heapq.nlargest(math.ceil(budget), scored, key=lambda pair: pair[0])
+    """Return what cannot wait, and the due entries that fit the budget, best first."""
+    count = math.ceil(budget) + sum(score == AT_ONCE for score, _ in scored)
+    best = heapq.nlargest(count, scored, key=lambda pair: pair[0])
     return [entry for score, entry in best if score >= 1]
 
 

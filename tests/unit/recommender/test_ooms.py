@@ -1,0 +1,130 @@
+import pytest
+from msgspec.structs import replace
+
+from plumb_common.objects.pod import Container, ContainerStatus, Pod, Resources, Termination
+from plumb_common.quantity import GI, MI
+from plumb_common.times import DAY, HOUR
+from plumb_recommender.model.kills import EVICTIONS, Evidence, Kill, KillLedger, kills_in
+from tests.support.manifests import container_policy
+from tests.support.recommending import Shop, decoded
+
+AFTER_OOM_AT_1GI = 1555165137
+
+
+def test_N45_a_limit_kill_starts_from_the_limit():
+    shop = Shop().deploy(requests="100m/200Mi", limits="/1Gi").use("0/150Mi")
+    assert shop.oom() == 1
+    assert shop.recommendation().target["memory"] == AFTER_OOM_AT_1GI
+    assert shop.recommendation().lower_bound["memory"] > GI
+
+
+def test_N45_a_kill_without_a_limit_starts_from_request_or_peak():
+    shop = Shop().deploy(requests="100m/200Mi").use("0/1Gi")
+    shop.oom()
+    assert shop.recommendation().target["memory"] == AFTER_OOM_AT_1GI
+
+
+def test_node_pressure_does_not_compound_on_the_raised_request():
+    shop = Shop().deploy(requests="100m/1Gi")
+    for _ in range(5):
+        shop.use("0/900Mi").oom()
+        assert shop.recommendation().target["memory"] == AFTER_OOM_AT_1GI
+        shop.deploy(requests=f"100m/{AFTER_OOM_AT_1GI}")
+
+
+@pytest.mark.parametrize("limited", [True, False])
+def test_N43_every_kill_of_an_unmeasured_run_raises_the_next(limited):
+    shop, size = Shop(), 100 * MI
+    for _ in range(5):
+        shop.deploy(requests=f"100m/{size}", limits=f"/{size}" if limited else None).oom()
+        before, size = size, shop.recommendation().target["memory"]
+        assert size > 1.3 * before
+
+
+def test_N44_the_floor_is_not_outvoted_and_decays():
+    shop = Shop().deploy([f"app-{n}" for n in range(20)], limits="/1Gi").use("0/100Mi")
+    shop.oom()
+    targets = [
+        shop.use("0/100Mi", step=DAY - HOUR).recommendation().target["memory"] for _ in range(9)
+    ]
+    assert targets[:3] == [AFTER_OOM_AT_1GI] * 3
+    assert targets == sorted(targets, reverse=True)
+    assert 250 * MI < targets[4] < targets[3] < AFTER_OOM_AT_1GI
+    assert targets[-1] == 250 * MI
+
+
+def test_N46_a_kill_from_just_before_the_interval_rolled_over_counts():
+    shop = Shop().deploy(limits="/1Gi").use("0/100Mi").use("0/100Mi", step=DAY + 10)
+    assert shop.oom(ago=36) == 1
+    assert shop.recommendation().target["memory"] == AFTER_OOM_AT_1GI
+
+
+def test_a_kill_from_before_the_window_is_ignored():
+    assert Shop().deploy(limits="/1Gi").oom(ago=9 * DAY) == 0
+
+
+def test_N56_kills_under_a_cap_do_not_feed_on_themselves():
+    policy = container_policy(max_allowed="/2Gi", oomBumpUpRatio="2")
+    shop = Shop(policies=[policy]).deploy(requests="100m/2Gi", limits="/2Gi")
+    assert sum(shop.use("0/1900Mi").oom() for _ in range(50)) == 50
+    assert shop.recommendation().target["memory"] == 2 * GI
+    assert 4 * GI < shop.recommendation().uncapped_target["memory"] < 5 * GI
+    assert "maxAllowed (2Gi)" in shop.conditions()["NeedExceedsMaxAllowed"].message
+
+
+@pytest.mark.parametrize(("gate", "lower"), [(True, 3 * GI), (False, int(1.2 * GI))])
+def test_per_vpa_bump_needs_its_gate(gate, lower):
+    shop = Shop(policies=[container_policy(oomMinBumpUp="2Gi")], per_vpa_config=gate)
+    shop.deploy(limits="/1Gi").oom()
+    assert shop.recommendation().lower_bound["memory"] == lower
+
+
+def test_per_vpa_interval_sets_how_often_a_peak_is_added():
+    shop = Shop(policies=[container_policy(memoryAggregationIntervalSeconds=60)]).deploy()
+    assert shop.use("0/2Gi").use("0/256Mi", steps=20).recommendation().target["memory"] == 323522422
+
+
+def test_a_kill_is_not_counted_again_after_a_restart():
+    shop = Shop().deploy(limits="/1Gi")
+    saved_before = shop.use().checkpoint()
+    shop.oom()
+    assert shop.restart() == 0
+    assert shop.recommendation().lower_bound["memory"] > GI
+    assert shop.restart(saved_before) == 1
+
+
+def killed_pod(limit, **status):
+    containers = (Container("app", Resources(limits={"memory": limit})),)
+    return Pod("shop", "app-0", containers, "uid", statuses=(ContainerStatus("app", **status),))
+
+
+def test_a_kill_is_read_once_and_at_the_size_that_died():
+    run = Termination("OOMKilled", 10, 20)
+    resized_and_dead = killed_pod(2 * GI, terminated=run)
+    assert [kill.memory for kill in kills_in(resized_and_dead, killed_pod(GI))] == [GI]
+    assert not list(kills_in(killed_pod(2 * GI, last_terminated=run), resized_and_dead))
+    assert not list(kills_in(killed_pod(GI, terminated=replace(run, reason="Error"))))
+
+
+def test_the_ledger_is_bounded_and_forgets_nothing():
+    pod, ledger = killed_pod(GI), KillLedger()
+    kills = [Kill(replace(pod, uid=str(n)), "app", n, GI, Evidence.LIMIT) for n in range(1, 400)]
+    for kill in kills:
+        assert not ledger.has(kill)
+        ledger = ledger.including(kill)
+    assert all(map(ledger.has, kills))
+    assert len(ledger.pods) == 256
+
+
+@pytest.mark.parametrize(
+    ("starved", "expected"),
+    [("memory,ephemeral-storage", {"a": GI}), ("memory", {"a": GI, "b": 5}), ("pids", {})],
+)
+def test_eviction_events_give_memory_by_container(starved, expected):
+    annotations = {
+        "offending_containers": "a,b",
+        "offending_containers_usage": "1Gi,5",
+        "starved_resource": starved,
+    }
+    event = decoded(EVICTIONS, {"metadata": {"annotations": annotations}})
+    assert dict(event.memory_usage) == expected
