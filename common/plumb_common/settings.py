@@ -11,12 +11,32 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Self
 
-from plumb_common.flags import Flag, amount, boolean, comma_list, declared_flags, flag, number
+from plumb_common.flags import (
+    Flag,
+    amount,
+    boolean,
+    choice,
+    comma_list,
+    declared_flags,
+    flag,
+    number,
+)
 from plumb_common.quantity import CPU, MEMORY
 from plumb_common.windows import Window, parse_windows
 
 PREFIX = "plumb.autoscaling/"
 MAX_VALUE_LENGTH = 2048
+
+
+class Algorithm(StrEnum):
+    CLASSIC = "classic"
+    ADAPTIVE = "adaptive"
+
+
+class Goal(StrEnum):
+    SAVINGS = "savings"
+    BALANCED = "balanced"
+    RELIABILITY = "reliability"
 
 
 class LimitRule(StrEnum):
@@ -50,6 +70,18 @@ _LIMIT_POLICY_HELP = (
 class RecommendingSettings:
     """Read by the recommender."""
 
+    algorithm: Algorithm = flag(
+        choice(Algorithm),
+        "classic",
+        "classic gives upstream's numbers; adaptive learns each container's headroom",
+        per_container=True,
+    )
+    goal: Goal = flag(
+        choice(Goal),
+        "balanced",
+        "What the adaptive algorithm favours: savings, balanced or reliability",
+        per_container=True,
+    )
     target_cpu_percentile: float = flag(
         number(0, 1), "0.9", "Usage percentile behind the CPU target", per_container=True
     )
