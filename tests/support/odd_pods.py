@@ -27,7 +27,9 @@ def _resources(rng, style):
     requests, limits = {}, {}
     for resource in _LADDERS:
         low, high = _rungs(rng, resource, *((0, 10) if style == "wild" else (3, 8)))
-        shape = rng.choice(["none", "request", "limit", "both", "both"]) if style == "wild" else style
+        shape = (
+            rng.choice(["none", "request", "limit", "both", "both"]) if style == "wild" else style
+        )
         if shape in ("request", "both"):
             requests[resource] = low
         if shape in ("limit", "both"):
@@ -92,7 +94,9 @@ def odd_quota(rng, namespace):
 def _amount(rng, resource):
     if rng.random() < 0.3:
         return rng.choice([*_LADDERS[resource], "9P"])
-    return f"{int(2 ** rng.uniform(0, 15))}m" if resource == "cpu" else int(2 ** rng.uniform(20, 35))
+    return (
+        f"{int(2 ** rng.uniform(0, 15))}m" if resource == "cpu" else int(2 ** rng.uniform(20, 35))
+    )
 
 
 def _amounts(rng, chance):

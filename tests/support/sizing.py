@@ -39,7 +39,9 @@ def caps(requests=None, limits=None, cause="node small"):
 def pod_of(*sizes, **template):
     """Containers a, b, c..., each given as its requests or as (requests, limits)."""
     pairs = (each if isinstance(each, tuple) else (each,) for each in sizes)
-    containers = [manifests.container(name, *pair) for name, pair in zip("abc", pairs, strict=False)]
+    containers = [
+        manifests.container(name, *pair) for name, pair in zip("abc", pairs, strict=False)
+    ]
     return records.pod(containers=containers, **template)
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from plumb_common.objects.pod import NO_RESOURCES
 from plumb_common.sizing.container import fit_container, release
 from plumb_common.sizing.frame import Frame
 from plumb_common.sizing.result import Reason
@@ -18,7 +19,8 @@ def boost_cpu(problem: Problem, frame: Frame) -> list[str]:
         for slot in frame.sizable
         if (boost := autoscaler.boost_for(slot.container.name)) and slot.request
     ]
-    if not (boosts and constraints.boost_enabled):
+    # A pod with pod-level resources cannot be resized, so its boost could never end.
+    if not (boosts and constraints.boost_enabled) or problem.pod_level != NO_RESOURCES:
         return []
     for slot, _ in boosts:
         name = slot.container.name
@@ -37,14 +39,19 @@ def boost_cpu(problem: Problem, frame: Frame) -> list[str]:
 def _boost(slot: Slot, wanted: int, max_boost: int | None, frame: Frame) -> None:
     steady, bounds = slot.start, (slot.lower_bound, slot.upper_bound)
     base = slot.request
+    # A resize cannot change the QoS class, so a boost that changed it could never end.
+    even = steady.request == steady.limit
+    if (curve := slot.curve) and steady.limit:
+        curve.least, curve.most = steady.limit, max(curve.most, steady.limit)
+        if even:
+            curve.over = curve.under
     slot.move(Size(wanted, steady.limit), Reason.BOOST, "startupBoost")
     if max_boost and wanted > max_boost:
         capped = Size(max(max_boost, base), steady.limit)
         slot.move(capped, Reason.MAX_BOOST, "--max-allowed-cpu-boost")
     fit_container(slot, frame)
     slot.lower_bound, slot.upper_bound = bounds
-    # A resize cannot change the QoS class, so a boost that made a pod Guaranteed could never end.
-    if slot.request == slot.size.limit and steady.request != steady.limit:
+    if slot.request == slot.size.limit and not even:
         slot.move(Size(slot.request - 1, slot.size.limit), Reason.QOS_CLASS, "the QoS class")
     if slot.request <= base:
         slot.size = steady

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from plumb_common.objects.pod import Pod, Resources, Role
 from plumb_common.quantity import CPU, MEMORY, RESOURCES
-from plumb_common.sizing.constraints import LimitRules
+from plumb_common.sizing.constraints import UNBOUNDED, LimitRules
 from plumb_common.sizing.container import keeps_limit, release
 from plumb_common.sizing.declared import with_defaults
 from plumb_common.sizing.frame import Frame
@@ -14,6 +14,8 @@ from plumb_common.sizing.result import Reason
 from plumb_common.sizing.slot import Size, Slot
 from plumb_common.sizing.steady import Problem
 from plumb_common.sizing.totals import fit_totals
+
+_MEMORY = RESOURCES.index(MEMORY)
 
 
 class QosClass(StrEnum):
@@ -48,7 +50,9 @@ def start_from_present(
     for frame in frames:
         if unboost is not None:
             frame.sizable = [slot for slot in frame.sizable if slot.container.name in unboost]
-        wanted = {slot.container.name for slot in frame.sizable if _moves(slot, unboost is not None)}
+        wanted = {
+            slot.container.name for slot in frame.sizable if _moves(slot, unboost is not None)
+        }
         for slot in frame.slots:
             name = slot.container.name
             present = with_defaults(slot.container.resources, problem.constraints.limit_rules)
@@ -71,7 +75,7 @@ def _moves(slot: Slot, unboosting: bool) -> bool:
 
 def starved_of_memory(problem: Problem, frames: list[Frame]) -> Iterator[Slot]:
     """Yield the slots whose memory limit a cap would lower below the recent peak."""
-    for slot in frames[RESOURCES.index(MEMORY)].sizable:
+    for slot in frames[_MEMORY].sizable:
         entry = problem.entries.get(slot.container.name) if problem.entries else None
         present, curve = slot.container.resources.limits.get(MEMORY), slot.curve
         if entry and present and curve and slot.size.limit:
@@ -83,8 +87,9 @@ def starved_of_memory(problem: Problem, frames: list[Frame]) -> Iterator[Slot]:
 
 def hold_to_resize_rules(problem: Problem, frames: list[Frame]) -> str:
     """Hold back what a resize must not do. Return why, if only recreation gets there."""
-    for slot in starved_of_memory(problem, frames):
-        slot.move(slot.start, Reason.MEMORY_PEAK, "the recent memory peak")
+    starved = list(starved_of_memory(problem, frames))
+    _hold(frames[_MEMORY], starved, Reason.MEMORY_PEAK, "the recent memory peak")
+    for slot in starved:
         slot.target = slot.target and slot.request
     slots = [slot for frame in frames for slot in frame.slots]
     if all(slot.size == slot.start for slot in slots):
@@ -94,6 +99,15 @@ def hold_to_resize_rules(problem: Problem, frames: list[Frame]) -> str:
         change_nothing(frames)
         return obstacle
     return _keep_qos_class(problem.pod, frames, slots)
+
+
+def _hold(frame: Frame, slots: list[Slot], reason: Reason, cause: str) -> None:
+    """Leave these slots as they are. The others may have counted on them shrinking."""
+    if slots:
+        for slot in frame.sizable if frame.pod_range is not UNBOUNDED else slots:
+            slot.move(slot.start, reason, cause)
+            slot.policy = None
+        fit_totals(frame, may_shrink=False)
 
 
 def change_nothing(frames: list[Frame]) -> None:
@@ -136,14 +150,12 @@ def _keep_qos_class(pod: Pod, frames: list[Frame], slots: list[Slot]) -> str:
         return ""
     cause = f"the {present} QoS class"
     if present is QosClass.GUARANTEED:
-        for slot in slots:
-            if slot.size.request != slot.size.limit:
-                slot.move(slot.start, Reason.QOS_CLASS, cause)
+        for frame in frames:
+            uneven = [slot for slot in frame.sizable if slot.size.request != slot.size.limit]
+            _hold(frame, uneven, Reason.QOS_CLASS, cause)
     elif proposed is QosClass.GUARANTEED and _stay_burstable(frames, cause):
         return ""
-    else:
-        change_nothing(frames)
-    if any(frame.violation() for frame in frames):
+    if _class_of(slot.size for slot in slots) is not present:
         change_nothing(frames)
     return f"a resize cannot turn a {present} pod into a {proposed} one"
 

@@ -85,11 +85,7 @@ def _scale_down(group: list[Slot], ceiling: Ceiling, *, into_declared: bool) -> 
     total = sum(slot.size[ceiling.side] or 0 for slot in slots)
     if not 0 < excess < total:
         return
-    requests = [max(slot.request * (total - excess) // total, slot.low) for slot in slots]
-    sizes = [
-        _at_most(slot, request, keep_safe_limit=ceiling.side == REQUEST)
-        for slot, request in zip(slots, requests, strict=True)
-    ]
+    sizes = [_scaled(slot, ceiling.side, Fraction(total - excess) / total) for slot in slots]
     if into_declared or all(
         (size[side] or 0) >= slot.safe(side)
         for slot, size in zip(slots, sizes, strict=True)
@@ -99,13 +95,21 @@ def _scale_down(group: list[Slot], ceiling: Ceiling, *, into_declared: bool) -> 
             slot.move(size, ceiling.reason, ceiling.cause)
 
 
-def _at_most(slot: Slot, request: Amount, *, keep_safe_limit: bool) -> Size:
-    """Return the slot's size with a lower request. A cap on requests starves no limit."""
+def _scaled(slot: Slot, side: int, factor: Fraction) -> Size:
+    request = min(max(math.floor(slot.request * factor), slot.low), slot.request)
+    if side == REQUEST or slot.curve is None or slot.size.limit is None:
+        return _with_lower_request(slot, request)
+    least = max(math.floor(slot.size.limit * factor), slot.curve.least, request)
+    return Size(request, min(slot.curve.at(request), least, slot.size.limit))
+
+
+def _with_lower_request(slot: Slot, request: Amount) -> Size:
+    """The limit follows only as far down as the declared one: it takes no room from requests."""
     request = min(request, slot.request)
     limit = slot.size.limit
     if slot.curve and limit is not None:
-        least = slot.safe(LIMIT) if keep_safe_limit else 0
-        if slot.curve.max_ratio and request < slot.safe(REQUEST):
+        least = slot.safe(LIMIT)
+        if slot.curve.max_ratio:
             least = min(least, math.floor(request * slot.curve.max_ratio))
         limit = min(limit, max(slot.curve.at(request), least))
     return Size(request or slot.start.request, limit)
@@ -126,10 +130,10 @@ def _take_back_growth(group: list[Slot], ceiling: Ceiling) -> None:
         value = max(safe, math.floor(safe + Fraction(growth * room) / wanted))
         if side == LIMIT and slot.curve:
             request = max(slot.curve.request_for(value), slot.safe(REQUEST), slot.low)
-            size = _at_most(slot, min(request, value), keep_safe_limit=True)
+            size = _with_lower_request(slot, min(request, value))
             size = Size(size.request, min(size.limit or 0, value))
         else:
-            size = _at_most(slot, value, keep_safe_limit=True)
+            size = _with_lower_request(slot, value)
         slot.move(size if value else slot.start, ceiling.reason, ceiling.cause)
         # What rounding leaves over goes to the next container.
         room -= (slot.size[side] or 0) - safe
