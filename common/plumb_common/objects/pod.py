@@ -97,6 +97,7 @@ class Pod(Record):
     labels: Mapping[str, str] = EMPTY
     annotations: Mapping[str, str] = EMPTY  # only those that Plumb reads
     has_annotations: bool = False
+    annotation_bytes: int = 0  # of all keys and values, which the API server limits
     created: float = 0.0
     deleting: bool = False
     node: str = ""

@@ -182,6 +182,10 @@ def _resize_condition(wire: _Condition | None) -> ResizeCondition | None:
     return ResizeCondition(wire.reason, wire.message, since, wire.observed_generation)
 
 
+def annotation_bytes(annotations: dict[str, str]) -> int:
+    return len("".join([*annotations, *annotations.values()]).encode())
+
+
 def to_pod(wire: WirePod) -> Pod:
     meta, spec, status = wire.metadata, wire.spec, wire.status
     holding = {c.type: c for c in status.conditions if c.status == "True"}
@@ -196,6 +200,7 @@ def to_pod(wire: WirePod) -> Pod:
         labels=shared_map(meta.labels),
         annotations=meta.kept_annotations,
         has_annotations=bool(meta.annotations),
+        annotation_bytes=annotation_bytes(meta.annotations or {}),
         created=meta.created,
         deleting=meta.deletion_timestamp is not None,
         node=intern(spec.node_name),

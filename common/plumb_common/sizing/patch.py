@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from jsonpointer import escape
 
 from plumb_common.objects.pod import Pod, Role
+from plumb_common.objects.pod_wire import annotation_bytes
 from plumb_common.quantity import Amounts, format_amount
 from plumb_common.sizing import annotations
 from plumb_common.sizing.result import Adjustment, ContainerSizing, Reason, Sizing
@@ -13,6 +14,7 @@ from plumb_common.sizing.result import Adjustment, ContainerSizing, Reason, Sizi
 Operation: TypeAlias = dict[str, Any]
 
 _ANNOTATIONS = "/metadata/annotations"
+_MAX_ANNOTATION_BYTES = 256 * 1024
 _NOTES = {
     Reason.MIN_ALLOWED: "capped to minAllowed",
     Reason.MAX_ALLOWED: "capped to maxAllowed",
@@ -21,12 +23,14 @@ _NOTES = {
 
 
 def admission_patch(pod: Pod, sizing: Sizing, autoscaler_name: str) -> list[Operation]:
-    """Return the webhook's whole patch: resources, then annotations."""
+    """Return the webhook's whole patch: resources, then annotations; none if they do not fit."""
     written = dict(sizing.annotations)
     if updates := describe_updates(sizing, autoscaler_name):
         written[annotations.UPDATES] = updates
     names = (container.name for container in sizing.containers)
     written[annotations.OBSERVED_CONTAINERS] = annotations.format_observed_containers(names)
+    if pod.annotation_bytes + annotation_bytes(written) > _MAX_ANNOTATION_BYTES:
+        return []
     return resource_patch(sizing) + annotation_patch(pod, written)
 
 

@@ -50,10 +50,11 @@ def size_pod(
     problem = Problem(
         pod, autoscaler, settings, constraints, entries, sizable, as_given, pod.pod_resources
     )
-    if at_admission:
+    # A reinvoked webhook meets its own work, and must not build on that.
+    patched = annotations.UPDATES in pod.annotations
+    if at_admission and not (patched and annotations.boosted_containers(pod)):
         sizing = _admission(problem)
-        # A reinvoked webhook meets its own work, and must not build on that.
-        if not (annotations.UPDATES in pod.annotations and sizing.changed):
+        if not (patched and sizing.changed):
             return sizing
     problem.declared = {c.name: declared_resources(pod, c, constraints) for c in pod.containers}
     problem.pod_level = declared_pod_resources(pod, constraints.template)

@@ -29,7 +29,7 @@ def fit_totals(frame: Frame, *, may_shrink: bool = True) -> None:
     if frame.pod_range.min:
         _raise_to_minimum(frame, groups[0], frame.pod_range.min)
     for ceiling in _ceilings(frame):
-        for group in groups:
+        for group in reversed(groups):  # What a start-up step denies a sidecar goes to the others.
             if _excess(group, ceiling) <= 0:
                 continue
             if ceiling.reason is Reason.POD_LIMIT_RANGE:

@@ -12,6 +12,7 @@ from plumb_common.sizing.patch import resource_patch
 from plumb_common.sizing.result import Purpose, Reason
 from plumb_sandbox import ApiError, eventually
 from tests.support import manifests, odd_pods, records
+from tests.support.cluster import resources_of
 
 NAMESPACES = 24 * odd_pods.EXAMPLES_FACTOR
 
@@ -88,6 +89,13 @@ async def test_a_pod_that_is_accepted_unpatched_is_accepted_patched(api, sizer, 
     assert seen["changed"] > 5 * NAMESPACES
     bounds = Reason.LIMIT_RANGE, Reason.POD_LIMIT_RANGE, Reason.POD_RESOURCES, Reason.CAPACITY
     assert all(seen[reason] for reason in bounds), seen
+
+
+@pytest.mark.parametrize(("room", "cpu"), [(10, "100m"), (200, "250m")])
+async def test_a_pod_with_little_room_for_annotations_is_accepted(api, sizer, namespace, room, cpu):
+    sizer.autoscalers[namespace, "app"] = records.autoscaler("250m")
+    pod = manifests.pod(namespace, annotations={"a": "é" * ((256 * 1024 - room) // 2)})
+    assert resources_of(await api.create(pod, dry_run=True))["requests"]["cpu"] == cpu
 
 
 async def dry_resize(api, pod, patch):

@@ -122,8 +122,9 @@ def test_N17_a_native_sidecar_that_upstream_did_not_list_is_sized():
     assert sizing.proposed["b"] == resources("460m")
 
 
-def test_a_reinvoked_webhook_does_not_boost_twice():
-    autoscaler = recommending(None, startupBoost={"cpu": {"type": "Factor", "factor": 2}})
+@pytest.mark.parametrize("target", [None, "100m"])
+def test_a_reinvoked_webhook_does_not_boost_twice(target):
+    autoscaler = recommending(target, startupBoost={"cpu": {"type": "Factor", "factor": 2}})
     first = size(pod_of("100m"), autoscaler)
     again = size(admitted(pod_of("100m"), first), autoscaler)
     assert (new_sizes(again), again.annotations) == ([resources("200m")], first.annotations)
