@@ -15,12 +15,14 @@ from plumb_common.objects.vpa import (
 )
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.conditions import OWNED, conditions_of
-from plumb_recommender.model.fleet import Tracked
+from plumb_recommender.model.fleet import StatusWrite, Tracked
 from plumb_recommender.model.schedule import Schedule
 from plumb_recommender.telemetry.quality import observe_change
 from plumb_recommender.telemetry.service import RECOMMENDATION_LATENCY
 
 log = structlog.get_logger()
+
+_LONGEST_CACHE_LAG = 2.0
 
 
 class Statuses:
@@ -34,11 +36,14 @@ class Statuses:
 
     async def publish(self, tracked: Tracked, *, urgent: bool) -> bool:
         """Write the current advice. Return whether there was anything to write."""
-        autoscaler = tracked.autoscaler
-        if autoscaler.resource_version == tracked.written_over and not urgent:
-            return False  # The cache has yet to show our last write.
+        autoscaler, last, now = tracked.autoscaler, tracked.last_write, time.time()
+        unseen = last and last.replaced_version == autoscaler.resource_version
+        if last and unseen and now - last.time < _LONGEST_CACHE_LAG and not tracked.must_publish:
+            return False  # The cache has yet to show the last write.
+        if not any(self._schedule.status_scores([tracked], now)):
+            return False
+        kills = _kills(tracked)
         kind = self._advice.fleet.cluster.autoscaler_stores[tracked.key.kind].kind
-        self._advice.update([tracked], time.time())
         recommendation = self._advice.recommendation(tracked)
         conditions = conditions_of(self._advice, tracked, self._problem_with)
         fields = {
@@ -55,11 +60,16 @@ class Statuses:
         await write_status(self._client, kind, latest, OWNED, conditions, fields, urgent=urgent)
 
         now = time.time()
-        tracked.written_over = autoscaler.resource_version
-        tracked.must_publish &= tracked.autoscaler is not autoscaler
+        tracked.last_write = StatusWrite(now, autoscaler.generation, autoscaler.resource_version)
+        # A kill or a setting that came during the write is still to be published.
+        tracked.must_publish &= (tracked.autoscaler, _kills(tracked)) != (autoscaler, kills)
         self._schedule.published(tracked, now)
         observe_change(autoscaler, recommendation, tracked.pods)
         if recommendation and not autoscaler.recommendation:
             RECOMMENDATION_LATENCY.observe(max(now - autoscaler.created, 0))
             log.info("Made a first recommendation", autoscaler=str(tracked.key))
         return True
+
+
+def _kills(tracked: Tracked) -> int:
+    return sum(history.kills for history in tracked.histories.values())

@@ -4,6 +4,7 @@ Row and slot numbers are never held across an await, so the loops need no locks.
 """
 
 import asyncio
+import gc
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
@@ -84,6 +85,10 @@ class Term:
             try:
                 async with background(*self._writer.loops(), self._ooms.run()):
                     await self._adopt()
+                    # Spare the collector from walking every history again and again.
+                    gc.collect()
+                    gc.freeze()
+                    undo.callback(gc.unfreeze)
                     for eviction in self._evictions:
                         self._ooms.eviction_changed(None, eviction)
                     backfill = [self._backfill.run()] if self._backfill else []
@@ -103,6 +108,7 @@ class Term:
         if write.history:
             return await self._checkpoints.save(write.tracked, write.history, urgent=urgent)
         if write.tracked.loaded and self._served(write.tracked.key):
+            await self._sync([write.tracked])
             return await self._statuses.publish(write.tracked, urgent=urgent)
         return False
 
@@ -206,7 +212,7 @@ class Term:
                 await asyncio.sleep(_GATHER_CHANGES)
                 with telemetry.STEP_LATENCY.labels("LoadVPAs").time():
                     changed = await self._adopt()
-                new = [tracked for tracked in changed if not tracked.written_over]
+                new = [tracked for tracked in changed if tracked.last_write is None]
                 await self._sample(new, only={tracked.key for tracked in new})
                 await self._publish_due(changed)
 

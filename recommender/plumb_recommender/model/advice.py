@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from plumb_common.model import ContainerRecommendation, UpdateMode
 from plumb_common.quantity import RESOURCES
@@ -17,7 +18,7 @@ from plumb_recommender.model.estimator import (
     recent_peaks,
 )
 from plumb_recommender.model.fleet import Fleet, Tracked
-from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Table, indices
+from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Mask, Table, indices
 
 # A tenth of a confidence interval. The upper bound is then still 11 times its percentile.
 LOW_CONFIDENCE = 0.1
@@ -58,7 +59,7 @@ class Advice:
         measured = estimated.known.any(axis=1)
         unsure = estimated.confidence.min(axis=1) < LOW_CONFIDENCE
         self.table["low_confidence"][rows] = measured & unsure
-        bounds = np.maximum(estimated.with_oom_floor, self._held_sizes(batch, rows))
+        bounds = np.maximum(estimated.with_oom_floor, self._held_sizes(batch, rows, unsure))
         fresh = finish(histories, rows, bounds).values
 
         # No data is no reason to change anything, except to stay within the policy.
@@ -121,13 +122,14 @@ class Advice:
         table["usage_max"][rows] = np.nan
         np.fmax.at(table["usage_max"], owners, usage)
 
-    def _held_sizes(self, batch: Sequence[Tracked], rows: Indices) -> Floats:
+    def _held_sizes(self, batch: Sequence[Tracked], rows: Indices, unsure: Mask) -> Floats:
         """Return how low the bounds may go while history is known to be missing."""
-        missing = [
-            tracked.awaits_history is not None or history.state.rebuilding
-            for tracked in batch
-            for history in tracked.containers.values()
-        ]
+        missing: list[bool] = []
+        for tracked in batch:
+            for history in tracked.containers.values():
+                if history.state.rebuilding and not unsure[len(missing)]:
+                    history.state = replace(history.state, rebuilding=False)
+                missing.append(tracked.awaits_history is not None or history.state.rebuilding)
         held = np.zeros((len(rows), 2, 3))
         if any(missing):
             published = self.table["published"][rows]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler, ContainerPolicy
-from plumb_common.objects.meta import Ref
+from plumb_common.objects.meta import Record, Ref
 from plumb_common.objects.pod import Pod, Role
 from plumb_common.objects.workload import Workload
 from plumb_common.quantity import CPU, MEMORY
@@ -32,6 +32,12 @@ class HistoryKey(NamedTuple):
 
     container: str
     part: str = ""  # the pod or node that has a history of its own; "" is all replicas
+
+
+class StatusWrite(Record):
+    time: float
+    generation: int
+    replaced_version: str
 
 
 @dataclass(slots=True, eq=False)
@@ -70,7 +76,7 @@ class Tracked:
     awaits_history: tuple[str, str] | None = None
     # After an OOM or a change of settings, even a small difference is written at once.
     must_publish: bool = False
-    written_over: str = ""  # the version that the last status write replaced
+    last_write: StatusWrite | None = None
 
 
 class Fleet:

@@ -11,6 +11,7 @@ from plumb_common.objects.meta import Ref, Wire
 from plumb_common.quantity import CPU, MEMORY, QuantityError, WireQuantity, parse_amount
 from plumb_recommender.model.checkpoint import MAX_CLOCK_SKEW
 from plumb_recommender.model.fleet import Fleet
+from plumb_recommender.model.history import MAX_AMOUNT
 from plumb_recommender.model.table import Floats, Indices, indices
 
 
@@ -57,7 +58,7 @@ def add_usage(
                     flat += (slot, time, cpu, memory)
     table = np.array(flat, float).reshape(-1, 4)
     slots, first = np.unique(indices(table[:, 0]), return_index=True)
-    times, usage = table[first, 1], table[first, 2:]
+    times, usage = table[first, 1], np.minimum(np.ceil(table[first, 2:]), MAX_AMOUNT)
     fresh = fleet.histories.add_samples(slots, times, usage[:, 0], usage[:, 1])
     fleet.readings["usage"][slots[fresh]] = usage[fresh]
     fleet.readings["read_at"][slots[fresh]] = now
@@ -66,23 +67,19 @@ def add_usage(
 
 # Both first try metrics-server's own spelling, at a tenth of the general parser's cost.
 def _millicores(quantity: WireQuantity | None) -> float:
-    if isinstance(quantity, str) and quantity[-1:] == "n" and _is_count(nanocores := quantity[:-1]):
-        return -(-int(nanocores) // 1_000_000)
+    if type(quantity) is str and quantity[-1:] == "n" and (digits := quantity[:-1]).isdecimal():
+        return float(digits) / 1e6
     return _amount(CPU, quantity)
 
 
 def _bytes(quantity: WireQuantity | None) -> float:
-    if isinstance(quantity, str) and quantity[-2:] == "Ki" and _is_count(kibi := quantity[:-2]):
-        return int(kibi) * 1024
+    if type(quantity) is str and quantity[-2:] == "Ki" and (digits := quantity[:-2]).isdecimal():
+        return float(digits) * 1024
     return _amount(MEMORY, quantity)
-
-
-def _is_count(text: str) -> bool:
-    return len(text) < 20 and text.isdecimal()
 
 
 def _amount(resource: str, quantity: WireQuantity | None) -> float:
     try:
-        return math.nan if quantity is None else float(math.ceil(parse_amount(resource, quantity)))
+        return math.nan if quantity is None else float(parse_amount(resource, quantity))
     except QuantityError:
         return math.nan

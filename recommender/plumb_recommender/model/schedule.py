@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
-from msgspec.structs import replace
 
 from plumb_common.objects.meta import Ref
 from plumb_recommender.model import conditions
@@ -49,12 +48,14 @@ class Schedule:
         for tracked in batch:
             autoscaler = tracked.autoscaler
             score = max([next(drifts) for _ in tracked.containers], default=0.0)
+            # Upstream's older CRDs drop observedGeneration, so the last write counts too.
+            written = tracked.last_write.generation if tracked.last_write else None
             wanted = conditions.conditions_of(self._advice, tracked, self._problem_with)
             if conditions.differ(tracked, wanted):
                 score = max(score, 3.0)
             if (
                 (score and tracked.must_publish)
-                or autoscaler.observed_generation != autoscaler.generation
+                or autoscaler.generation not in (autoscaler.observed_generation, written)
                 or not autoscaler.recommendation.keys() <= tracked.containers.keys()
             ):
                 score = AT_ONCE
@@ -89,8 +90,6 @@ class Schedule:
         row = history.row
         self._table["saved_at"][row], self._table["saved_count"][row] = now, count
         self._table["saved_peak"][row] = recent_peaks(self._histories, indices([row]), now)[0]
-        if history.state.rebuilding and count and not self._advice.table["low_confidence"][row]:
-            history.state = replace(history.state, rebuilding=False)
 
     def _drift_scores(self, rows: Indices, now: float) -> Floats:
         table = self._advice.table

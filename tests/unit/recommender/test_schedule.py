@@ -8,6 +8,7 @@ from plumb_common.quantity import MI
 from plumb_common.times import MINUTE
 from plumb_recommender.model import schedule
 from plumb_recommender.model.advice import Advice
+from plumb_recommender.model.checkpoint import State
 from plumb_recommender.model.fleet import Fleet
 from plumb_recommender.model.parameters import Parameters
 from plumb_recommender.model.schedule import AT_ONCE, Schedule
@@ -79,3 +80,10 @@ def test_N58_noisy_young_autoscalers_write_under_a_tenth_of_upstream():
     assert writes < 3 * count * minutes / 10
     assert len(saved) == 2 * count
     assert all(tracked.autoscaler.recommendation for tracked in everyone)
+
+
+def test_sizes_are_held_after_a_lost_checkpoint_until_there_is_history_again():
+    shop = Shop(recommend="1/4Gi").deploy()
+    shop.tracked.containers["app"].state = State(rebuilding=True)
+    assert shop.use(steps=100).recommendation().target == {"cpu": 1000, "memory": 4096 * MI}
+    assert shop.use(steps=50).recommendation().target["cpu"] == 126

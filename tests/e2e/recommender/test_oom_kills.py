@@ -1,0 +1,110 @@
+"""The recommender's interval is an hour here, so only its reactions can pass these tests."""
+
+import time
+
+import pytest
+
+from plumb_common.quantity import GI
+from plumb_common.times import format_time
+from plumb_sandbox import RECOMMENDER, FaultProxy, eventually
+from tests.support import cluster
+from tests.support.manifests import container_policy, deployment, manifest, scripted, vpa, workload
+from tests.support.recommender import (
+    AFTER_OOM_AT_1GI,
+    amounts,
+    memory_target_becomes,
+    saved_status,
+    vpa_when,
+)
+
+SMALL = {"replicas": 1, "requests": "100m/200Mi", "limits": "/1Gi"}
+
+
+@pytest.fixture(scope="module")
+async def faults(sandbox):
+    async with FaultProxy(sandbox) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+async def recommender(launch_for_module, faults):
+    service = await launch_for_module(
+        RECOMMENDER, "--recommender-interval=1h", kubeconfig=faults.kubeconfig
+    )
+    await eventually(service.passes)
+    return service
+
+
+async def watched_pod(api, namespace, **options):
+    (pod,) = await cluster.deploy(api, deployment(namespace, **SMALL))
+    await api.create(vpa(namespace, **options))
+    await vpa_when(api, namespace, "app", lambda found: found["status"])
+    return pod["metadata"]
+
+
+def counted(recommender, namespace):
+    lines = recommender.logs(msg="Counted an OOM")
+    return sum(f" {namespace}/" in line["autoscaler"] for line in lines)
+
+
+async def test_R10_the_bump_ratio_of_the_policy_applies(api, sandbox, namespace, recommender):
+    pod = await watched_pod(api, namespace, policies=[container_policy(oomBumpUpRatio="3")])
+    sandbox.oom_kill(namespace, pod["name"])
+    found = await vpa_when(api, namespace, "app", lambda v: amounts(v)["app"]["memory"] >= 3 * GI)
+    assert amounts(found, "lowerBound")["app"]["memory"] == 3 * GI
+    assert await recommender.metric("plumb_oom_kills_total", namespace=namespace) == 1
+
+
+async def test_N43_a_pod_first_seen_dead_counts(api, namespace, recommender):
+    dying = {"annotations": scripted(memory="10G", metrics="false"), "restartPolicy": "Never"}
+    await api.create(workload("Job", namespace, **SMALL, **dying, spec={"backoffLimit": 0}))
+    await eventually(
+        lambda: cluster.pods(api, namespace), lambda pods: pods[0]["status"]["phase"] == "Failed"
+    )
+    await api.create(vpa(namespace, kind="Job"))
+    await memory_target_becomes(api, namespace, "app", AFTER_OOM_AT_1GI)
+
+
+async def test_an_eviction_for_memory_counts_with_its_usage(api, namespace, recommender):
+    pod = await watched_pod(api, namespace)
+    annotations = {
+        "offending_containers": "app",
+        "offending_containers_usage": "1048576Ki",
+        "starved_resource": "memory",
+    }
+    about = {"kind": "Pod", "namespace": namespace, "name": pod["name"], "uid": pod["uid"]}
+    fields = {
+        "reason": "Evicted",
+        "involvedObject": about,
+        "firstTimestamp": format_time(time.time()),
+    }
+    await api.create(
+        manifest("v1", "Event", namespace, "evicted", annotations=annotations, **fields)
+    )
+    await memory_target_becomes(api, namespace, "app", AFTER_OOM_AT_1GI)
+
+
+async def test_N45_a_kill_counts_once_through_a_relist_errors_and_a_crash(
+    api, sandbox, namespace, recommender, faults
+):
+    pod = await watched_pod(api, namespace)
+    faults.hang(method="WATCH", path="/pods")
+    sandbox.oom_kill(namespace, pod["name"])
+    await eventually(
+        lambda: api.get("Pod", pod["name"], namespace),
+        lambda found: cluster.container_status(found)["restartCount"],
+    )
+    faults.expire_watches("/pods")
+    faults.clear()
+    refusal = faults.fail(500, method="PATCH", path=f"{namespace}.*/status$", times=2)
+    await memory_target_becomes(api, namespace, "app", AFTER_OOM_AT_1GI)
+    await saved_status(api, namespace, "app-app")
+    assert refusal.hits == 2
+
+    await recommender.kill()
+    await recommender.restart()
+    await eventually(recommender.passes)
+    assert counted(recommender, namespace) == 1
+
+    sandbox.oom_kill(namespace, pod["name"])
+    await eventually(lambda: counted(recommender, namespace) == 2)
