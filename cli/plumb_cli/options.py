@@ -1,9 +1,11 @@
 """kubectl's options, for any command to declare. Imported by `--help`, so it stays light."""
 
 from enum import StrEnum
-from typing import Annotated, TypeAlias
+from typing import Annotated, TypeAlias, TypeVar
 
 import typer
+
+T = TypeVar("T")
 
 
 class Format(StrEnum):
@@ -47,3 +49,26 @@ Selector: TypeAlias = Annotated[
 Output: TypeAlias = Annotated[
     Format, typer.Option("--output", "-o", case_sensitive=False, help="How to print the result.")
 ]
+
+
+def parse_options(flags_type: type[T], **given: str | list[str] | None) -> T:
+    """Read options with the parsers of the services' own flags."""
+    from plumb_common.flags import declared_flags
+
+    values = {}
+    for name, declared in declared_flags(flags_type):
+        field = name.replace("-", "_")
+        if (text := given.get(field)) is None:
+            continue
+        try:
+            values[field] = (
+                tuple(map(declared.parse, text))
+                if declared.repeatable
+                else declared.parse(str(text))
+            )
+        except ValueError as error:
+            raise typer.BadParameter(str(error), param_hint=f"--{name}") from error
+    try:
+        return flags_type(**values)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error

@@ -45,7 +45,7 @@ def show(result: Result, output: Format) -> None:
         case Format.CSV:
             writer = csv.writer(sys.stdout, lineterminator="\n")
             writer.writerow(column.title for column in result.records.columns)
-            writer.writerows(map(_inert, row) for row in result.records.rows)
+            writer.writerows(map(inert, row) for row in result.records.rows)
         case Format.TABLE:
             _print_page(result.page)
 
@@ -81,7 +81,7 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def _inert(cell: Cell) -> Cell:
+def inert(cell: Cell) -> Cell:
     """Keep a spreadsheet from running text as a formula."""
     if not isinstance(cell, str):
         return cell

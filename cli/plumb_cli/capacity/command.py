@@ -1,12 +1,10 @@
 """The options of `plumb capacity`. The work is imported only when the command runs."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 from plumb_cli import options
-
-T = TypeVar("T")
 
 
 def _limit(metavar: str, help: str) -> Any:
@@ -43,7 +41,7 @@ def capacity(
     from plumb_cli.output import show
     from plumb_common.capacity.flags import CapacityFlags
 
-    flags = _parsed(
+    flags = options.parse_options(
         CapacityFlags,
         cores_total=cores_total,
         memory_total=memory_total,
@@ -61,23 +59,3 @@ def capacity(
         )
     )
     show(result, output)
-
-
-def _parsed(flags_type: type[T], **given: str | list[str] | None) -> T:
-    """Read options with the parsers of the services' own flags."""
-    from plumb_common.flags import declared_flags
-
-    values = {}
-    for name, declared in declared_flags(flags_type):
-        field = name.replace("-", "_")
-        if (text := given[field]) is None:
-            continue
-        try:
-            values[field] = (
-                tuple(map(declared.parse, text))
-                if declared.repeatable
-                else declared.parse(str(text))
-            )
-        except ValueError as error:
-            raise typer.BadParameter(str(error), param_hint=f"--{name}") from error
-    return flags_type(**values)
