@@ -79,6 +79,10 @@ class Controller:
                     await self._sweep()
                     await asyncio.sleep(self._interval - (time.monotonic() - began))
 
+    @property
+    def _may_act(self) -> bool:
+        return self._informers.current and self._prerequisites.can_resize is not None
+
     async def _recall_disruptions(self) -> None:
         pacer = Pacer()
         for autoscaler in list(self._cluster.autoscalers()):
@@ -97,8 +101,7 @@ class Controller:
                 self._queue.add(autoscaler.key)
             await pacer.breathe()
         queued = time.monotonic()
-        # A sweep ends with its interval at the latest; what is left stays queued.
-        while self._unswept and time.monotonic() - began < self._interval:
+        while self._unswept and self._may_act:
             await asyncio.sleep(0.02)
         metrics.publish(tracked.standing for tracked in self._reconciler.tracked.values())
         ended = time.monotonic()
@@ -118,10 +121,11 @@ class Controller:
     async def _work(self, *, rescues_only: bool) -> None:
         while True:
             async with self._queue.take(urgent_only=rescues_only) as key:
-                while not self._informers.current or self._prerequisites.can_resize is None:
+                while not self._may_act:
                     await asyncio.sleep(_TICK)
                 delay = await self._reconcile(key) - time.time()
                 self._unswept.discard(key)
+                self._probes.pass_finished()  # A long sweep is healthy while it makes headway.
                 if delay <= self._interval:
                     self._wake(key, delay)
             await asyncio.sleep(0)

@@ -18,6 +18,18 @@ _PROTECTING = {
 }
 
 
+_WEBHOOK_LAG = 2.0
+
+
+def too_new(autoscaler: Autoscaler, now: float) -> Hold | None:
+    until = autoscaler.created + _WEBHOOK_LAG
+    if now < until:
+        return Hold(
+            Reason.NEW_AUTOSCALER, "The webhook may not know the autoscaler yet", until=until
+        )
+    return None
+
+
 def protected(pod: Pod) -> Hold | None:
     for annotation, allowing in _PROTECTING.items():
         value = pod.annotations.get(annotation)

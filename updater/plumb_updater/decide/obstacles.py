@@ -48,9 +48,23 @@ def until_later(situation: Situation, case: Case, need: Need) -> Hold | None:
     progress = situation.resizes.get(case.pod.uid)
     if progress is None or _should_revise(situation, case, need, progress):
         return None
-    return Hold(
-        Reason.RESIZING, f"A resize is {progress.stage}", progress.message, progress.deadline
-    )
+    return _resizing(progress)
+
+
+def finishing_resize(situation: Situation, case: Case) -> Hold | None:
+    """Hold an eviction that an unboost, or someone else's resize, is about to make moot."""
+    progress = situation.resizes.get(case.pod.uid)
+    if progress is None or progress.hopeless(situation.now):
+        return None
+    ours = situation.ledger.resizes.get(case.pod.uid)
+    unseen = ours and not ours.observed
+    falls_short = need_of(gaps_to_spec(case.pod, case.goal.gaps), 0, situation.rules)
+    return _resizing(progress) if unseen or not falls_short else None
+
+
+def _resizing(progress: Progress) -> Hold:
+    message = f"A resize is {progress.stage}"
+    return Hold(Reason.RESIZING, message, progress.message, progress.deadline)
 
 
 def _should_revise(situation: Situation, case: Case, need: Need, progress: Progress) -> bool:

@@ -60,6 +60,7 @@ class Reason(StrEnum):
     # These pass by themselves.
     BOOSTED = "Boosted"
     NOT_STARTED = "NotStarted"
+    NEW_AUTOSCALER = "NewAutoscaler"
     RESIZING = "Resizing"
     AWAITING_REPLACEMENT = "AwaitingReplacement"
     WORKLOAD_BUDGET = "WorkloadBudget"

@@ -4,11 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
+from plumb_common.sizing.annotations import OBSERVED_CONTAINERS
 from plumb_updater.decide.backoff import Backoff, Failure, after_failure
 from plumb_updater.decide.ledger import Eviction, Ledger
 from plumb_updater.decide.rules import UpdateRules
 from plumb_updater.decide.siblings import Siblings
 from plumb_updater.decide.sizes import same_size, size_in_force, size_in_spec
+
+# A webhook that answered with the old size has most likely been a moment behind the updater.
+_PAUSE_FOR_LAG = 5.0
 
 
 def judge_replacements(
@@ -43,8 +47,18 @@ def judge_replacements(
             continue
         del ledger.evictions[uid]
         if failure:
-            ledger.good_replacements = 0
-            ledger.backoff = after_failure(ledger.backoff, failure, rules.eviction_backoff, now)
+            _back_off(ledger, failure, replacement, rules, now)
+
+
+def _back_off(
+    ledger: Ledger, failure: Failure, replacement: Pod | None, rules: UpdateRules, now: float
+) -> None:
+    ledger.good_replacements = 0
+    pause = rules.eviction_backoff
+    answered = replacement and OBSERVED_CONTAINERS in replacement.annotations
+    if failure is Failure.UNCHANGED and answered and ledger.backoff is None:
+        pause = min(pause, _PAUSE_FOR_LAG)
+    ledger.backoff = after_failure(ledger.backoff, failure, pause, now)
 
 
 def _as_before(replacement: Pod, evicted: Pod) -> bool:

@@ -59,7 +59,7 @@ class Steps:
             stranded = pod.unschedulable and need.shrinks and mode.evicts
             return self._evict(case, need) if stranded else _NOT_STARTED
         if not (mode.resizes or unboost):
-            return self._evict(case, need)
+            return obstacles.finishing_resize(self._situation, case) or self._evict(case, need)
         if pod.phase is Phase.PENDING and self._outlook.can_resize:
             return _NOT_STARTED
         obstacle = obstacles.to_resizing(self._situation, case, need)
@@ -112,6 +112,7 @@ class Steps:
             or obstacles.to_evicting(situation, pod, need)
             or self._hold_by_budgets(case, need)
             or self._awaiting_replacement(need)
+            or guards.too_new(situation.autoscaler, situation.now)
         )
         if hold:
             return hold
