@@ -63,7 +63,7 @@ class Term:
         self._usage = (
             ExternalMetrics(client, flags)
             if flags.use_external_metrics
-            else ResourceMetrics(client)
+            else ResourceMetrics(client, flags)
         )
         self._backfill = (
             Backfill(self._fleet, flags, self._publish_due, flags.recommender_interval)

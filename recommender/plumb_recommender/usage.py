@@ -25,14 +25,19 @@ _BATCH = 2000
 _FEW_NAMESPACES = 5
 _PODS_PER_QUERY = 50
 _LONGEST_LABEL_VALUE = 63
-_TIMEOUT = 60.0
 
 _decode_pod_usage = msgspec.json.Decoder(PodUsage).decode
 
 
+def _timeout(flags: RecommenderFlags) -> float:
+    """Short enough that a metrics API that hangs does not fail our own health check."""
+    return min(max(flags.recommender_interval, 15), 60)
+
+
 class ResourceMetrics:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, flags: RecommenderFlags) -> None:
         self._client = client
+        self._timeout = _timeout(flags)
 
     async def read(self, autoscalers: Sequence[Tracked]) -> AsyncIterator[list[PodUsage]]:
         """Yield, in batches, the usage of at least these autoscalers' pods. Never raise."""
@@ -40,11 +45,11 @@ class ResourceMetrics:
         for namespace in namespaces if len(namespaces) <= _FEW_NAMESPACES else ("",):
             try:
                 path = _POD_METRICS.path(namespace)
-                body = await self._client.get(path, timeout=_TIMEOUT, retries=1, urgent=True)
+                body = await self._client.get(path, timeout=self._timeout, retries=0, urgent=True)
                 items = msgspec.json.decode(body, type=Page).items or []
             except (ApiError, ValueError) as error:
                 _note_response(error)
-                continue
+                return
             _note_response(None)
             for start in range(0, len(items), _BATCH):
                 yield list(filter(None, map(_readable, items[start : start + _BATCH])))
@@ -72,6 +77,7 @@ class ExternalMetrics:
     def __init__(self, client: Client, flags: RecommenderFlags) -> None:
         self._client = client
         self._flags = flags
+        self._timeout = _timeout(flags)
         self._pods_per_query = _PODS_PER_QUERY
 
     async def read(self, autoscalers: Sequence[Tracked]) -> AsyncIterator[list[PodUsage]]:
@@ -91,7 +97,7 @@ class ExternalMetrics:
                     usage = await self._usage_of(namespace, asked)
                 except (ApiError, ValueError) as error:
                     _note_response(error)
-                    if time.monotonic() - began >= _TIMEOUT:
+                    if time.monotonic() - began >= self._timeout:
                         return  # Waiting as long for every namespace would stall the pass.
                     break
                 if usage is None:
@@ -129,7 +135,7 @@ class ExternalMetrics:
         body = await self._client.get(
             f"{_EXTERNAL_API}/namespaces/{namespace}/{quote(metric, safe='')}",
             params={"labelSelector": selector},
-            timeout=_TIMEOUT,
+            timeout=self._timeout,
             retries=0,
         )
         items = msgspec.json.decode(body, type=_ExternalValues).items or []

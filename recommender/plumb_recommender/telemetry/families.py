@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from prometheus_client import REGISTRY, Metric
-from prometheus_client.core import HistogramMetricFamily, UnknownMetricFamily
+from prometheus_client.core import UnknownMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
@@ -49,9 +49,13 @@ class ArrayHistogram(Collector):
             self._sums[labels] = self._sums.get(labels, 0) + float(values.sum())
 
     def collect(self) -> Iterator[Metric]:
-        family = HistogramMetricFamily(self._name, self._help, labels=self._labels)
+        # HistogramMetricFamily would leave out the sum and count where a bound is negative.
+        family = Metric(self._name, self._help, "histogram")
         bounds = [floatToGoString(bound) for bound in self._bounds.tolist()]  # type: ignore[no-untyped-call]
-        for labels, counts in self._counts.items():
-            buckets = list(zip(bounds, counts.cumsum().tolist(), strict=True))
-            family.add_metric(labels, buckets, self._sums[labels])
+        for values, counts in self._counts.items():
+            labels = dict(zip(self._labels, values, strict=True))
+            for bound, count in zip(bounds, counts.cumsum().tolist(), strict=True):
+                family.add_sample(f"{self._name}_bucket", labels | {"le": bound}, count)
+            family.add_sample(f"{self._name}_sum", labels, self._sums[values])
+            family.add_sample(f"{self._name}_count", labels, counts.sum())
         yield family
