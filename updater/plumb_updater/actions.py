@@ -15,7 +15,6 @@ from plumb_common.sizing.annotations import IN_PLACE_UPDATED
 from plumb_common.sizing.patch import resource_patch
 from plumb_updater import metrics
 from plumb_updater.decide.ledger import Cause, Ledger
-from plumb_updater.decide.ooms import current_kills
 from plumb_updater.decide.plan import Action, Need, Verb
 from plumb_updater.events import EventRecorder
 from plumb_updater.metrics import Standing
@@ -92,18 +91,17 @@ class Actor:
             metrics.count(metrics.RESIZED, self._autoscaler, self._standing.size)
             story = self._announce("Resized a pod", pod, need, action)
             self._events.record(pod, "InPlaceResizedByVPA", f"Resized in place: {story}")
-        kills = current_kills(pod, time.time()) if need.rescue else ()
-        self._ledger.resized(pod, max((kill.at for kill in kills), default=None))
-        await self._annotate(pod, action)
+        self._ledger.resized(pod, need, time.time())
+        await self._annotate(pod, action, urgent=need.rescue)
 
-    async def _annotate(self, pod: Pod, action: Action) -> None:
+    async def _annotate(self, pod: Pod, action: Action, *, urgent: bool) -> None:
         annotations: dict[str, str | None] = {IN_PLACE_UPDATED: "true", **action.sizing.annotations}
         annotations |= dict.fromkeys(action.obsolete_annotations)
         if annotations.items() <= pod.annotations.items():
             return
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         try:
-            await self._client.merge_patch(_path(pod), patch, timeout=_TIMEOUT)
+            await self._client.merge_patch(_path(pod), patch, timeout=_TIMEOUT, urgent=urgent)
         except ApiError as error:
             log.warning("Cannot annotate a resized pod", error=str(error), **self._fields(pod))
             if action.obsolete_annotations:

@@ -74,28 +74,34 @@ class Reconciler:
             tracked.ledger = ledger if keep else None
             if not ledger.evictions:
                 self._evicting.pop(key, None)
-                ledger.known_pods = set()
         kind = self._cluster.autoscaler_stores[key.kind].kind
-        await write_status(self._client, kind, autoscaler, OWNED_CONDITIONS, plan.conditions)
+        await write_status(
+            self._client,
+            kind,
+            autoscaler,
+            OWNED_CONDITIONS,
+            plan.conditions,
+            urgent=plan.recent_oom,
+        )
         return now if plan.actions else tracked.review_at
 
     async def _act(
         self, autoscaler: Autoscaler, tracked: Tracked, ledger: Ledger, plan: Plan, now: float
     ) -> None:
-        batch = [(v.pod, v.need, action) for v, action in plan.actions if v.need]
-        del batch[_ACTIONS_PER_PASS:]
+        batch = plan.actions[:_ACTIONS_PER_PASS]
         # All is booked before the first await, so that no other worker can spend it as well.
-        for pod, _, action in batch:
-            ledger.begin(pod, action, now)
+        ledger.book(plan, batch, now)
+        for _, action in batch:
             self.allowances.spend(action, now)
         if ledger.evictions:
-            ledger.known_pods = {verdict.pod.uid for verdict in plan.verdicts}
             self._evicting[autoscaler.key] = ledger
         if not batch:
             return
         actor = Actor(self._client, self.events, autoscaler, ledger, tracked.standing)
-        outcomes = await asyncio.gather(*(actor.perform(*step) for step in batch))
-        for (_, _, action), happened in zip(batch, outcomes, strict=True):
+        outcomes = await asyncio.gather(
+            *(actor.perform(v.pod, v.need, action) for v, action in batch if v.need)
+        )
+        for (_, action), happened in zip(batch, outcomes, strict=True):
             if action.disruptive and not happened:
                 self.allowances.budget.refund(now)
 

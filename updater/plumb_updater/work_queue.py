@@ -1,6 +1,7 @@
 """Hands keys to workers: each key to one worker at a time, and urgent ones first."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
@@ -10,9 +11,8 @@ K = TypeVar("K", bound=Hashable)
 
 class WorkQueue(Generic[K]):
     def __init__(self) -> None:
-        # Dicts serve as ordered sets.
-        self._urgent: dict[K, None] = {}
-        self._ordinary: dict[K, None] = {}
+        self._urgent: OrderedDict[K, None] = OrderedDict()
+        self._ordinary: OrderedDict[K, None] = OrderedDict()
         self._busy: set[K] = set()
         self._again: dict[K, bool] = {}  # added while busy, and whether urgently
         self._timers: dict[K, asyncio.TimerHandle] = {}
@@ -49,9 +49,7 @@ class WorkQueue(Generic[K]):
         while not (self._urgent or (self._ordinary and not urgent_only)):
             self._added.clear()
             await self._added.wait()
-        waiting = self._urgent or self._ordinary
-        key = next(iter(waiting))
-        del waiting[key]
+        key, _ = (self._urgent or self._ordinary).popitem(last=False)
         self._busy.add(key)
         try:
             yield key

@@ -1,13 +1,14 @@
 """What the updater has done to one autoscaler's pods and the caches may not show yet."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
 from plumb_updater.decide.backoff import Backoff
-from plumb_updater.decide.plan import Action, Verb
+from plumb_updater.decide.ooms import current_kills
+from plumb_updater.decide.plan import Action, Need, Plan, Verb, Verdict
 from plumb_updater.decide.sizes import Size, same_size, size_in_force, size_in_spec
 
 # After this long, a write that got no answer and that no watch has shown did not happen.
@@ -68,13 +69,16 @@ class Ledger:
     known_pods: set[str] = field(default_factory=set)  # which therefore replace no evicted pod
     good_replacements: int = 0  # since the workload was last up to date
 
-    def begin(self, pod: Pod, action: Action, now: float) -> None:
-        """Note an action before it is sent, so that it counts even if no answer comes."""
-        if action.verb is not Verb.EVICT:
-            self.resizes[pod.uid] = Resize(now, action, pod.generation, now + _DOUBT)
-        elif pod.owner:
-            owner = pod.owner.ref(pod.namespace)
-            self.evictions[pod.uid] = Eviction(pod, owner, action, now + _DOUBT)
+    def book(self, plan: Plan, actions: Iterable[tuple[Verdict, Action]], now: float) -> None:
+        """Note actions before they are sent, so that they count even if no answer comes."""
+        for verdict, action in actions:
+            pod = verdict.pod
+            if action.verb is not Verb.EVICT:
+                self.resizes[pod.uid] = Resize(now, action, pod.generation, now + _DOUBT)
+            elif pod.owner:
+                owner = pod.owner.ref(pod.namespace)
+                self.evictions[pod.uid] = Eviction(pod, owner, action, now + _DOUBT)
+                self.known_pods = {verdict.pod.uid for verdict in plan.verdicts}
 
     def evicted(self, pod: Pod) -> None:
         self.evictions[pod.uid].doubted_until = None
@@ -84,11 +88,11 @@ class Ledger:
         size = self.evictions.pop(pod.uid).action.sizing.proposed
         _note(self.refused_evictions, pod, cause, message, size, now)
 
-    def resized(self, pod: Pod, last_oom: float | None) -> None:
+    def resized(self, pod: Pod, need: Need, now: float) -> None:
         self.resizes[pod.uid].doubted_until = None
         self.refused_resizes.pop(pod.uid, None)
-        if last_oom is not None:
-            self.answered_ooms[pod.uid] = last_oom
+        if need.rescue and (kills := current_kills(pod, now)):
+            self.answered_ooms[pod.uid] = max(kill.at for kill in kills)
 
     def resize_refused(self, pod: Pod, cause: Cause, message: str, now: float) -> None:
         size = self.resizes.pop(pod.uid).action.sizing.proposed
@@ -103,6 +107,8 @@ class Ledger:
             for uid in entries.keys() - pods.keys():
                 del entries[uid]
         self.answered_ooms = {uid: at for uid, at in self.answered_ooms.items() if uid in pods}
+        if not self.evictions:
+            self.known_pods = set()
         self._observe_evictions(pods, now)
         self._observe_resizes(pods, now)
 

@@ -1,5 +1,6 @@
 """Makes the plan for one autoscaler from the caches, the ledger and the time."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from plumb_common.cluster import Cluster
@@ -151,4 +152,4 @@ def _review_times(
         *(replacement_deadline(entry, situation.rules) for entry in ledger.evictions.values()),
         ledger.backoff.until if ledger.backoff else None,
     )
-    return (time for time in times if time and time > situation.now)
+    return (time for time in times if time and situation.now < time < math.inf)

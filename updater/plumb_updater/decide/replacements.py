@@ -1,5 +1,6 @@
 """Judges what came back for each evicted pod, and starts or ends the backoff."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from plumb_common.objects.meta import Ref
@@ -67,7 +68,7 @@ def _as_before(replacement: Pod, evicted: Pod) -> bool:
 
 def replacement_deadline(eviction: Eviction, rules: UpdateRules) -> float:
     if eviction.gone_at is None:
-        return float("inf")
+        return math.inf
     return eviction.gone_at + rules.replacement_timeout
 
 
@@ -84,6 +85,7 @@ def _match_newcomers(ledger: Ledger, pods: Mapping[str, Pod]) -> None:
         ]
         if candidates:
             min(candidates, key=lambda eviction: eviction.pod.name != pod.name).replacement = uid
+    ledger.known_pods = set(pods)
 
 
 def has_recovered(

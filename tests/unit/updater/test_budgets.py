@@ -1,0 +1,140 @@
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from plumb_common.objects.pod import Phase
+from plumb_updater.decide import Ledger, Reason, Verb
+from plumb_updater.decide.cluster_budget import ClusterBudget
+from tests.support.manifests import container
+from tests.support.planning import NOW, World
+
+IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+FAIL = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
+
+
+def counted(world, step, **outlook):
+    return list(world.steps(**outlook).values()).count(step)
+
+
+def proven(world):
+    world.ledger.good_replacements = 100
+    return world
+
+
+@pytest.mark.parametrize(
+    ("replicas", "tolerance", "allowed"), [(10, 0.5, 5), (3, 0.5, 1), (5, 0.1, 1), (4, 1, 4)]
+)
+@pytest.mark.parametrize(("mode", "verb"), [("Recreate", Verb.EVICT), ("InPlace", Verb.RESIZE)])
+def test_B11_the_tolerance_holds_while_the_cache_lags(mode, verb, replicas, tolerance, allowed):
+    world = World(replicas=replicas, rules={"eviction_tolerance": tolerance})
+    proven(world).autoscale("200m", mode=mode)
+    assert [action.verb for action in world.act().values()] == [verb] * allowed
+    world.now += 600
+    assert world.act() == {}
+
+
+def test_N25_unready_pods_use_up_the_budget_and_go_first():
+    world = proven(World()).autoscale("200m")
+    for name in ("app-2", "app-3"):
+        world.change(name, ready_since=None)
+    assert set(world.act()) == {"app-2", "app-3"}
+
+
+def test_N24_pods_that_are_all_unready_go_within_the_tolerance():
+    world = proven(World(replicas=5)).autoscale("200m")
+    for number in range(5):
+        world.change(f"app-{number}", ready_since=None)
+    assert counted(world, Verb.EVICT) == 2
+
+
+def test_B10_an_owner_that_names_no_size_keeps_the_one_it_had():
+    world = proven(World(replicas=6)).autoscale("200m")
+    world.cluster.workloads["ReplicaSet"].put(replace(world.owner, replicas=None))
+    for name in world.act():
+        world.remove(name)
+    assert counted(world, Reason.WORKLOAD_BUDGET) == 3
+
+
+@pytest.mark.parametrize(("restarts", "allowed"), [("NotRequired", 4), ("RestartContainer", 2)])
+def test_the_budget_can_be_skipped_for_resizes_that_restart_nothing(restarts, allowed):
+    app = container(resizePolicy=[{"resourceName": "cpu", "restartPolicy": restarts}])
+    world = World(containers=[app], rules={"in_place_skip_disruption_budget": True})
+    assert counted(world.autoscale("200m", mode="InPlace"), Verb.RESIZE) == allowed
+
+
+@pytest.mark.parametrize(
+    ("spec", "allowed"),
+    [
+        ({"backoffLimit": 6}, 3),
+        ({"backoffLimit": 0}, 0),
+        ({"backoffLimitPerIndex": 1}, 0),
+        ({"backoffLimit": 0, "podFailurePolicy": {"rules": [IGNORE, FAIL]}}, 5),
+        ({"podFailurePolicy": {"rules": [FAIL, IGNORE]}}, 0),
+    ],
+)
+def test_a_job_keeps_half_of_its_retries(spec, allowed):
+    world = proven(World("Job", replicas=10, spec=spec)).autoscale("200m")
+    assert counted(world, Verb.EVICT) == allowed
+
+
+def test_N21_the_cluster_budget_spares_rescues_and_resizes():
+    world = World(limits="/100Mi").autoscale("/200Mi")
+    world.oom("app-3")
+    assert world.steps(disruptions_left=0)["app-3"] is Verb.EVICT
+    assert counted(world, Reason.CLUSTER_BUDGET, disruptions_left=0) == 3
+    assert counted(world.autoscale("/200Mi", mode="InPlace"), Verb.RESIZE, disruptions_left=0) == 2
+
+
+@pytest.mark.parametrize(("pods", "a_minute"), [(10, 20), (6000, 30), (150_000, 750)])
+def test_N21_the_cluster_budget_grows_with_the_cluster_and_refills(pods, a_minute):
+    budget = ClusterBudget(0.005, 20)
+    budget.managed_pods = pods
+    for _ in range(a_minute):
+        assert budget.left(NOW)
+        budget.spend(NOW)
+    assert (budget.left(NOW + 59), budget.left(NOW + 60)) == (0, a_minute)
+
+
+def test_a_restart_does_not_refill_the_cluster_budget():
+    world = World()
+    world.change("app-0", deleting=True)
+    world.change("app-1", deleting=True)
+    world.add(annotations={"vpaUpdates": "cpu"}, created=NOW - 5)
+    world.add(annotations={"vpaUpdates": "cpu"}, created=NOW - 500)
+    budget = ClusterBudget(0, 20)
+    budget.recall(world.cluster.pods, NOW)
+    assert budget.left(NOW) == 18
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    replicas=st.integers(2, 9),
+    tolerance=st.sampled_from([0, 0.25, 0.5, 0.8]),
+    moves=st.lists(st.sampled_from(["act", "act", "show", "start", "restart"]), max_size=40),
+)
+def test_no_order_of_passes_lag_and_restarts_exceeds_the_tolerance(replicas, tolerance, moves):
+    world = World(replicas=replicas, rules={"eviction_tolerance": tolerance}).autoscale("200m")
+    unseen, starting = {}, []
+
+    def show():
+        name = next(iter(unseen))
+        world.remove(name)
+        starting.append(world.add(unseen.pop(name).sizing, phase=Phase.PENDING, ready_since=None))
+
+    for move in [*moves, *["act", "show", "start"] * 2 * replicas]:
+        world.now += 1
+        if move == "act":
+            unseen |= world.act()
+        elif move == "show" and unseen:
+            show()
+        elif move == "start" and starting:
+            world.change(starting.pop(0), phase=Phase.RUNNING, ready_since=world.now)
+        elif move == "restart":
+            while unseen:  # A new process lists afresh.
+                show()
+            world.ledger = Ledger()
+        assert len(unseen) + len(starting) <= max(math.floor(replicas * tolerance), 1)
+    assert world.steps() == {}

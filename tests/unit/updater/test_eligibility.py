@@ -1,0 +1,120 @@
+import pytest
+from msgspec.structs import replace
+
+from plumb_common.conditions import condition
+from plumb_common.model import EvictionRequirement
+from plumb_common.times import HOUR
+from plumb_updater.decide import Gap, Reason, Trigger, UpdateRules, Verb, need_of
+from plumb_updater.decide.eligibility import difference, meets
+from tests.support.manifests import container_policy, recommendation
+from tests.support.planning import NOW, World
+
+WIDE = recommendation("/2Gi", "/500Mi", "/3Gi")
+
+
+def cpu(request, target, lower=None, upper=None, container="app"):
+    return Gap(container, "cpu", request, target, lower, upper)
+
+
+@pytest.mark.parametrize(
+    ("gap", "age", "trigger"),
+    [
+        (cpu(100, 200, 150, 300), 0, Trigger.OUTSIDE_BOUNDS),
+        (cpu(301, 200, 150, 300), 0, Trigger.OUTSIDE_BOUNDS),
+        (cpu(None, 200), 0, Trigger.OUTSIDE_BOUNDS),
+        (cpu(150, 200, 150, 300), 12 * HOUR - 1, None),
+        (cpu(150, 200, 150, 300), 12 * HOUR, Trigger.DRIFT),
+        (cpu(1000, 1100), 12 * HOUR, Trigger.DRIFT),
+        (cpu(1000, 1099), 12 * HOUR, None),
+        pytest.param(cpu(100, 100, 20, 50), 12 * HOUR, None, id="N02"),
+    ],
+)
+def test_a_pod_is_due_outside_its_bounds_or_after_drifting(gap, age, trigger):
+    need = need_of([gap], age, UpdateRules())
+    assert (need and need.trigger) == trigger
+
+
+def test_the_difference_is_of_pod_totals_and_adds_up_over_resources():
+    gaps = [cpu(100, 200), cpu(300, 300, container="b"), Gap("app", "memory", 100, 50)]
+    assert difference(gaps) == 0.25 + 0.5
+
+
+def test_growth_comes_first_then_the_larger_change():
+    gaps = {
+        "near": cpu(300, 200, 200, 200),
+        "far": cpu(900, 200, 200, 200),
+        "up": cpu(190, 200, 200),
+    }
+    order = sorted(gaps, key=lambda name: need_of([gaps[name]], 0, UpdateRules()).priority)
+    assert order == ["up", "far", "near"]
+
+
+def test_one_container_must_meet_all_eviction_requirements():
+    both = [EvictionRequirement(("cpu",), True), EvictionRequirement(("cpu", "memory"), False)]
+    assert meets(both, [cpu(100, 200), Gap("app", "memory", 200, 100)])
+    assert not meets(both, [cpu(100, 200), Gap("other", "memory", 200, 100)])
+    assert not meets(both[:1], [cpu(100, 100)])
+    assert meets(both, [cpu(None, 100)])
+
+
+def test_a_drifting_pod_is_reviewed_when_it_is_old_enough():
+    world = World().autoscale(recommendation("150m", "50m", "300m"))
+    assert world.steps() == {}
+    world.now = world.plan().review_at
+    assert world.now == NOW + 11 * HOUR
+    assert Verb.EVICT in world.steps().values()
+
+
+@pytest.mark.parametrize(
+    ("kill", "options", "steps"),
+    [
+        ({}, {}, {"app-2": Verb.EVICT}),
+        pytest.param({"ago": 700}, {}, {}, id="stale"),
+        pytest.param({"ran_for": 601}, {}, {}, id="not-quick"),
+        pytest.param({}, {"policies": [container_policy(mode="Off")]}, {}, id="off"),
+        pytest.param(
+            {},
+            {"policies": [container_policy(controlledValues="RequestsOnly")]},
+            {},
+            id="same-limit",
+        ),
+    ],
+)
+def test_an_oom_is_a_reason_only_if_it_is_current_and_the_limit_would_rise(kill, options, steps):
+    world = World(requests="/900Mi", limits="/1Gi").autoscale(WIDE, **options)
+    world.oom("app-2", **kill)
+    assert world.steps() == steps
+
+
+def test_N55_a_killed_pod_waits_for_a_target_that_knows_of_the_kill():
+    world = World(requests="100m/1Gi", limits="/1Gi")
+    world.oom("app-2", ago=0)
+    assert world.autoscale("200m/1Gi").steps()["app-2"] is Reason.OOM_NOT_LEARNT
+    assert world.autoscale("200m/1030Mi").steps()["app-2"] is Reason.OOM_NOT_LEARNT
+    assert world.autoscale("200m/1300Mi").steps()["app-2"] is Verb.EVICT
+
+
+def test_a_target_that_is_capped_just_above_the_kill_is_applied_after_a_moment():
+    world = World(requests="/1Gi", limits="/1Gi").autoscale(recommendation("/1030Mi", "/1Gi"))
+    world.oom("app-2", ago=0)
+    world.now = world.plan().review_at
+    assert world.now <= NOW + 3
+    assert world.steps() == {"app-2": Verb.EVICT}
+
+
+def test_N21_nothing_shrinks_while_history_is_loading():
+    world = World(requests="200m")
+    for target, step in (("100m", Reason.HISTORY_LOADING), ("300m", Verb.EVICT)):
+        world.autoscale(target)
+        world.autoscaler = replace(world.autoscaler, conditions=(condition("FetchingHistory"),))
+        assert world.steps()["app-0"] is step
+
+
+def test_a_one_off_plan_says_what_happens_to_each_pod_and_sizes_one_shape_once(monkeypatch):
+    world = World(replicas=50).autoscale("200m")
+    size, calls = world.sizing.size, []
+    monkeypatch.setattr(world.sizing, "size", lambda *args: calls.append(args) or size(*args))
+    first, second, *_ = map(str, world.planner.plan(world.autoscaler, NOW).verdicts)
+    assert first.startswith("evict: container app requests 100m cpu, for a target of 200m")
+    assert second.startswith("held: An evicted pod's replacement is checked first")
+    assert len(calls) == 1

@@ -1,0 +1,106 @@
+import pytest
+from msgspec.structs import replace
+
+from plumb_common.objects.pod import Phase
+from plumb_updater.decide import Reason, Verb
+from plumb_updater.decide.backoff import Failure, stored_backoff
+from tests.support.planning import World
+
+STRANDED = {"node": "", "phase": Phase.PENDING, "ready_since": None, "unschedulable": True}
+
+
+def evict_one(world):
+    ((name, action),) = world.act().items()
+    world.remove(name)
+    return action.sizing
+
+
+def failure(world):
+    found = [each.reason for each in world.plan().conditions if each.type == "UpdateBackoff"]
+    return found[0] if found else None
+
+
+def test_each_good_replacement_lets_one_more_eviction_run_at_once():
+    world, waves = World(replicas=20).autoscale("200m"), []
+    while actions := world.act():
+        waves.append(len(actions))
+        for name, action in actions.items():
+            world.remove(name)
+            world.add(action.sizing)
+    assert waves == [1, 2, 4, 8, 5]
+
+
+def test_N20_the_backoff_doubles_and_is_read_back_from_its_condition():
+    world, pauses = World(replicas=10).autoscale("200m"), []
+    for _ in range(9):
+        evict_one(world)
+        world.add()
+        assert set(world.steps().values()) == {Reason.BACKOFF}
+        plan = world.plan()
+        stored = stored_backoff(replace(world.autoscaler, conditions=plan.conditions))
+        assert stored == world.ledger.backoff
+        pauses.append((plan.review_at - world.now) / 60)
+        world.now = plan.review_at
+    assert pauses == [5, 10, 20, 40, 80, 160, 320, 360, 360]
+
+
+def test_a_webhook_that_was_a_moment_behind_costs_one_short_pause():
+    world, pauses = World().autoscale("200m"), []
+    for _ in range(2):
+        evict_one(world)
+        world.add(annotations={"vpaObservedContainers": "app"})
+        pauses.append(world.plan().review_at - world.now)
+        world.now += pauses[-1]
+    assert pauses == [5, 600]
+
+
+def test_a_new_pod_that_the_webhook_has_sized_ends_the_backoff():
+    world = World().autoscale("200m")
+    sizing = evict_one(world)
+    unchanged = world.add()
+    assert failure(world) is Failure.UNCHANGED
+    world.now += 10
+    world.remove(unchanged)
+    world.add(sizing)
+    assert failure(world) is None
+    assert Verb.EVICT in world.steps().values()
+
+
+@pytest.mark.parametrize("expected", [Failure.PENDING, Failure.REFUSED])
+def test_a_replacement_that_does_not_land_stops_evictions_until_it_does(expected):
+    world = World(replicas=10).autoscale("200m")
+    sizing = evict_one(world)
+    stranded = world.add(sizing, **STRANDED) if expected is Failure.PENDING else ""
+    assert (world.act(), failure(world)) == ({}, None)
+    world.now = world.plan().review_at
+    assert (world.act(), failure(world)) == ({}, expected)
+    world.remove(stranded)
+    world.add(sizing)
+    assert failure(world) is None
+
+
+def test_no_pod_is_evicted_to_grow_while_a_sibling_has_no_node():
+    world = World(replicas=10).autoscale("200m")
+    world.change("app-0", **STRANDED)
+    assert set(world.steps().values()) == {Reason.NOT_STARTED, Reason.NO_ROOM}
+
+
+def test_a_slow_shutdown_and_a_scale_down_are_no_failures():
+    world = World("StatefulSet").autoscale("200m")
+    (name,) = world.act()
+    world.change(name, deleting=True)
+    world.plan()
+    world.now += 3600
+    assert (world.act(), failure(world), world.plan().review_at) == ({}, None, None)
+    world.remove(name)
+    world.cluster.workloads["StatefulSet"].put(replace(world.owner, replicas=3))
+    assert (len(world.act()), failure(world)) == (1, None)
+
+
+def test_an_eviction_that_got_no_answer_counts_until_it_is_sure_not_to_have_happened():
+    world = World(replicas=3).autoscale("200m")
+    plan = world.plan()
+    world.ledger.book(plan, plan.actions, world.now)
+    assert world.act() == {}
+    world.now = world.plan().review_at
+    assert (len(world.act()), failure(world)) == (1, None)
