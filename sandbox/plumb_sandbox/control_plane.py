@@ -35,7 +35,7 @@ class ControlPlane:
         self._gates = [f"--feature-gates={gate}={on}" for gate, on in feature_gates.items()]
         self._api_server_flags = api_server_flags
         self._port = host.free_port()
-        self._etcd_url = f"http://127.0.0.1:{host.free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{host.free_port()}"
         self.url = f"https://127.0.0.1:{self._port}"
         self.token = secrets.token_hex(16)
         self.kubeconfig = credentials.kubeconfig("admin", self.url, self.token)
@@ -46,8 +46,8 @@ class ControlPlane:
         await self._spawn(
             "etcd",
             f"--data-dir={self._host.folder / 'etcd'}",
-            f"--listen-client-urls={self._etcd_url}",
-            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
@@ -64,7 +64,7 @@ class ControlPlane:
         key = self._credentials.key
         self._api_server = await self._spawn(
             "kube-apiserver",
-            f"--etcd-servers={self._etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self._port}",
