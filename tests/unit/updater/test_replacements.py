@@ -79,6 +79,15 @@ def test_a_replacement_that_does_not_land_stops_evictions_until_it_does(expected
     assert failure(world) is None
 
 
+def test_a_late_replacement_that_finds_no_node_is_reported_as_that():
+    world = World().autoscale("200m")
+    sizing = evict_one(world)
+    world.now = world.plan().review_at
+    assert failure(world) is Failure.REFUSED
+    world.add(sizing, **STRANDED)
+    assert failure(world) is Failure.PENDING
+
+
 def test_no_pod_is_evicted_to_grow_while_a_sibling_has_no_node():
     world = World(replicas=10).autoscale("200m")
     world.change("app-0", **STRANDED)

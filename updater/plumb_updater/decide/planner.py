@@ -17,9 +17,9 @@ from plumb_updater.decide.outlook import Outlook
 from plumb_updater.decide.plan import Hold, Plan, Verdict
 from plumb_updater.decide.proposals import Proposals
 from plumb_updater.decide.replacements import (
-    has_recovered,
     judge_replacements,
     replacement_deadline,
+    reviewed,
 )
 from plumb_updater.decide.resizes import Progress, progress_of
 from plumb_updater.decide.rules import UpdateRules
@@ -102,10 +102,10 @@ class Planner:
 
             judge_replacements(ledger, pods, is_short, proposals.would_change, self._rules, now)
             groups = self._groups(pods, resizes, ledger, now)
-        if ledger.backoff and has_recovered(
-            ledger.backoff, groups, lambda pod: is_sized(pod, proposals, self._rules), now
-        ):
-            ledger.backoff = None
+        if ledger.backoff:
+            ledger.backoff = reviewed(
+                ledger.backoff, groups, lambda pod: is_sized(pod, proposals, self._rules), now
+            )
         return Situation(
             autoscaler=autoscaler,
             mode=self._gated(autoscaler.mode),

@@ -1,7 +1,8 @@
 """Judges what came back for each evicted pod, and starts or ends the backoff."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
@@ -88,11 +89,21 @@ def _match_newcomers(ledger: Ledger, pods: Mapping[str, Pod]) -> None:
     ledger.known_pods = set(pods)
 
 
-def has_recovered(
+def reviewed(
+    backoff: Backoff, groups: Mapping[Ref, Siblings], is_sized: Callable[[Pod], bool], now: float
+) -> Backoff | None:
+    """Return the backoff as the pods now show it, or None if its cause is gone."""
+    if _has_recovered(backoff, groups, is_sized, now):
+        return None
+    if backoff.failure is Failure.REFUSED and any(group.unschedulable for group in groups.values()):
+        return replace(backoff, failure=Failure.PENDING)  # The replacement was only late.
+    return backoff
+
+
+def _has_recovered(
     backoff: Backoff, groups: Mapping[Ref, Siblings], is_sized: Callable[[Pod], bool], now: float
 ) -> bool:
-    """Whether the pods themselves show that the cause of a backoff is gone."""
-    live: Sequence[Pod] = [pod for group in groups.values() for pod in group.live]
+    live = [pod for group in groups.values() for pod in group.live]
     if not live or not all(group.whole for group in groups.values()):
         return False
     counted = all(group.declared is not None for group in groups.values())

@@ -1,0 +1,162 @@
+"""Many updater scenarios at once, each in its own namespace, against one set of processes."""
+
+import asyncio
+import inspect
+import time
+from collections import defaultdict
+
+from plumb_sandbox import eventually
+from tests.support import cluster, manifests
+
+
+def concurrent(scenario):
+    """Make a test of `scenario(stage, **params)`. A module's scenarios all start together."""
+
+    async def test(request, scenarios, **params):
+        await scenarios[request.node.nodeid]
+
+    params = list(inspect.signature(scenario).parameters)[1:]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    names = ("request", "scenarios", *params)
+    test.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])
+    test.scenario = scenario
+    return test
+
+
+class PodWatch:
+    """One watch for all scenarios, which sees every state that polling could miss."""
+
+    def __init__(self):
+        self.pods = defaultdict(dict)
+        self.ready_counts = defaultdict(list)
+
+    async def run(self, api):
+        async for event, body in api.follow("Pod"):
+            for pod in body["items"] if event == "LISTED" else [body]:
+                meta = pod["metadata"]
+                live = self.pods[meta["namespace"]]
+                if event == "DELETED" or "deletionTimestamp" in meta:
+                    live.pop(meta["uid"], None)
+                else:
+                    live[meta["uid"]] = pod
+                ready = sum(map(cluster.is_ready, live.values()))
+                self.ready_counts[meta["namespace"]].append(ready)
+
+
+class Stage:
+    """A workload named "app" and its VPA."""
+
+    def __init__(self, sandbox, namespace, watch, updater=None):
+        self.sandbox, self.api, self.namespace = sandbox, sandbox.api, namespace
+        self.updater = updater
+        self.kind = "Deployment"
+        self.originals = set()
+        self._watch = watch
+
+    @property
+    def pods(self):
+        return sorted(self._watch.pods[self.namespace].values(), key=name_of)
+
+    @property
+    def evicted(self):
+        return len(self.originals - cluster.uids(self.pods))
+
+    @property
+    def fewest_ready(self):
+        return min(self._watch.ready_counts[self.namespace])
+
+    def requests(self, resource="cpu", container="app", *, in_force=True):
+        found = [
+            cluster.container_status(pod, container)["resources"]
+            if in_force
+            else cluster.resources_of(pod, container)
+            for pod in self.pods
+        ]
+        return sorted(each.get("requests", {}).get(resource, "") for each in found)
+
+    async def deploy(self, kind="Deployment", *, ready=True, replicas=3, **options):
+        self.kind = kind
+        workload = manifests.workload(kind, self.namespace, replicas=replicas, **options)
+        created = await self.api.create(workload)
+        if kind == "CronJob":
+            await self.api.create(manifests.job_of(created))
+        await self.adopt(replicas, ready=ready)
+
+    async def adopt(self, count, *, ready=True):
+        """Wait for so many running pods, and take them as the originals."""
+
+        def running(pod):
+            return cluster.is_ready(pod) if ready else pod["status"].get("containerStatuses")
+
+        await self.until(lambda: len(self.pods) == count and all(map(running, self.pods)))
+        self.originals = cluster.uids(self.pods)
+        self._watch.ready_counts[self.namespace] = [sum(map(cluster.is_ready, self.pods))]
+
+    async def autoscale(self, recommend, name="app", **options):
+        options = {"kind": self.kind, "target": "app", "recommend": recommend} | options
+        await self.api.create(manifests.vpa(self.namespace, name, **options))
+
+    async def recommend(self, recommendation):
+        status = {"recommendation": manifests.vpa_status(recommendation)["recommendation"]}
+        patch = {"status": status}
+        await self.api.patch(cluster.VPA, "app", self.namespace, patch, subresource="status")
+
+    def script(self, pod="*", **settings):
+        self.sandbox.script(self.namespace, pod, **settings)
+
+    async def until(self, probe, holds=bool):
+        return await eventually(probe, holds, timeout=150, what=f"a state of {self.namespace}")
+
+    async def sized(self, *expected, **which):
+        await self.until(lambda: self.requests(**which), lambda now: now == sorted(expected))
+
+    async def condition(self, type, name="app"):
+        return cluster.condition(await self.api.get(cluster.VPA, name, self.namespace), type)
+
+    async def reported(self, type, reason, name="app"):
+        """Wait for a condition, and return its message."""
+        found = await self.until(
+            lambda: self.condition(type, name), lambda now: now and now["reason"] == reason
+        )
+        return found["message"]
+
+    async def cleared(self, type):
+        await self.until(lambda: self.condition(type), lambda now: now is None)
+
+    async def events(self, reason):
+        return await cluster.events(self.api, self.namespace, reason)
+
+    async def stays_at(self, evicted=0):
+        """Give the updater time to do more, and check that it has evicted just so many."""
+        # It evicts nothing for an autoscaler in its first two seconds.
+        old_enough = time.time() + 2
+        await self.until(lambda: time.time() > old_enough)
+        await self.updater.sweeps(3)
+        now = await cluster.pods(self.api, self.namespace)
+        assert len(self.originals - cluster.uids(now)) == evicted
+
+
+class Sweeps:
+    """Counts an updater's sweeps with one scrape, however many scenarios wait for them."""
+
+    def __init__(self, service):
+        self.service = service
+        self._scrape = None
+
+    async def sweeps(self, count):
+        await self._passes()  # That scrape may have begun before this call.
+        goal = await self._passes() + count
+        await eventually(self._passes, lambda done: done >= goal, timeout=150, what="sweeps")
+
+    async def _passes(self):
+        if self._scrape is None or self._scrape.done():
+            self._scrape = asyncio.create_task(self._scrape_soon())
+        return await asyncio.shield(self._scrape)
+
+    async def _scrape_soon(self):
+        await asyncio.sleep(0.2)
+        return await self.service.passes()
+
+
+def name_of(pod):
+    return pod["metadata"]["name"]
