@@ -6,7 +6,7 @@ import io
 import pstats
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from aiohttp import web
 from prometheus_client import disable_created_metrics, generate_latest
@@ -64,12 +64,13 @@ class Probes:
 
     async def _metrics(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": _EXPOSITION})
-        await response.prepare(request)
-        await response.write(generate_latest())
-        for exposition in list(self.expositions):
-            for chunk in exposition():
-                await response.write(chunk.encode())
-                await asyncio.sleep(0)
+        with suppress(ConnectionError):  # A scraper that times out hangs up.
+            await response.prepare(request)
+            await response.write(generate_latest())
+            for exposition in list(self.expositions):
+                for chunk in exposition():
+                    await response.write(chunk.encode())
+                    await asyncio.sleep(0)
         return response
 
     async def _health(self, request: web.Request) -> web.Response:
