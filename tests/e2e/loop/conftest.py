@@ -1,0 +1,1 @@
+from tests.e2e.updater.conftest import pod_watch, scenarios, stage  # noqa: F401
