@@ -177,3 +177,29 @@ async def test_the_next_leader_carries_on_with_external_metrics(api, namespace, 
     saved = await saved_status(api, namespace, "app-app")
     assert saved["firstSampleStart"] == first
     assert saved["totalSamplesCount"] >= taken + 2
+
+
+async def test_a_leader_that_loses_its_lease_starts_again_from_the_checkpoints(
+    api, namespace, launch, proxy
+):
+    await steady(api, namespace)
+    await api.create(old_checkpoint(namespace, "app"))
+    flags = (
+        "--leader-elect",
+        "--leader-elect-retry-period=200ms",
+        "--leader-elect-renew-deadline=3s",
+        f"--leader-elect-resource-namespace={namespace}",
+    )
+    recommender = await launch(RECOMMENDER, *FAST, *flags, kubeconfig=proxy.kubeconfig)
+    await memory_target_becomes(api, namespace, "app", FOR_2GI)
+    proxy.fail(503, path="/leases")
+    await eventually(lambda: recommender.logs(msg="Lost the lease; work has stopped"))
+    assert "plumb_recommendation_target" not in await recommender.metrics()
+
+    proxy.clear()
+    await saved_status(api, namespace, "app-app", lambda s: s["totalSamplesCount"] > 11520)
+    await recommender.wait_passes(2)
+    target = await recommender.metric(
+        "plumb_recommendation_target", namespace=namespace, resource="memory"
+    )
+    assert target == FOR_2GI

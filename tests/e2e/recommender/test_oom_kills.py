@@ -12,6 +12,7 @@ from tests.support.manifests import container_policy, deployment, manifest, scri
 from tests.support.recommender import (
     AFTER_OOM_AT_1GI,
     amounts,
+    condition_of,
     memory_target_becomes,
     saved_status,
     vpa_when,
@@ -108,3 +109,32 @@ async def test_N45_a_kill_counts_once_through_a_relist_errors_and_a_crash(
 
     sandbox.oom_kill(namespace, pod["name"])
     await eventually(lambda: counted(recommender, namespace) == 2)
+
+
+async def test_a_kill_counts_although_its_pod_is_deleted_at_once(
+    api, namespace, recommender, faults
+):
+    await api.create(deployment(namespace, **SMALL, annotations=scripted(start="false")))
+    await api.create(vpa(namespace))
+    await condition_of(api, namespace, "app", "RecommendationProvided")
+    name = (await eventually(lambda: cluster.pods(api, namespace)))[0]["metadata"]["name"]
+    run = {"reason": "OOMKilled", "exitCode": 137, "finishedAt": format_time(time.time())}
+    status = {"name": "app", "state": {"terminated": run}}
+
+    faults.hang(method="WATCH", path="/pods")
+    await api.patch(
+        "Pod", name, namespace, {"status": {"containerStatuses": [status]}}, subresource="status"
+    )
+    await api.delete("Pod", name, namespace)
+    await eventually(lambda: api.find("Pod", name, namespace), lambda found: not found)
+    faults.clear()
+    await memory_target_becomes(api, namespace, "app", AFTER_OOM_AT_1GI)
+
+
+async def test_N37_history_is_saved_when_another_recommender_takes_over(
+    api, namespace, recommender
+):
+    await watched_pod(api, namespace)
+    assert await api.find(cluster.CHECKPOINT, "app-app", namespace) is None
+    await api.patch(cluster.VPA, "app", namespace, {"spec": {"recommenders": [{"name": "other"}]}})
+    await eventually(lambda: api.find(cluster.CHECKPOINT, "app-app", namespace))
