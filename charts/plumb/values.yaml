@@ -13,6 +13,9 @@ image:
 #   feature-gates: {CPUStartupBoost: false}
 flags: {}
 
+# How many recommenders and updaters split the namespaces, up to 16. See docs/performance.md.
+shards: 1
+
 rbac:
   # Custom owners are read through /scale. List here the kinds that have none, or that stand
   # between a pod and the autoscaler's target. Plumb gets `get` on them and asks only for metadata.

@@ -12,6 +12,7 @@ from plumb_common.objects.vpa import VPAS
 from plumb_common.objects.workload import WORKLOAD_KINDS
 from plumb_common.ownership import Ownership
 from plumb_common.settings import ResolvedSettings, Settings
+from plumb_common.shard import Shard
 from plumb_common.store import Store
 
 
@@ -21,8 +22,12 @@ class Scope:
 
     only: str = ""
     ignored: tuple[str, ...] = ()
+    shard: Shard = Shard()
 
     def includes(self, namespace: str) -> bool:
+        return self.any_shard_includes(namespace) and self.shard.holds(namespace)
+
+    def any_shard_includes(self, namespace: str) -> bool:
         return namespace == self.only if self.only else namespace not in self.ignored
 
 

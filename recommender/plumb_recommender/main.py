@@ -11,12 +11,13 @@ from plumb_recommender.term import Term
 
 async def serve(service: Service[RecommenderFlags]) -> None:
     client, namespace = service.client, service.flags.vpa_object_namespace
+    shard = service.flags.scope.shard
     catalogue, evictions = Catalogue(), Store(EVICTIONS)
     extra = (
-        Informer(client, catalogue.store, namespace),
-        Informer(client, evictions, namespace, EVICTIONS_SELECTOR),
+        Informer(client, catalogue.store, namespace, shard=shard),
+        Informer(client, evictions, namespace, EVICTIONS_SELECTOR, shard),
     )
-    async with service.watching(extra):
+    async with service.watching(extra, shard):
         await run_as_leader(service, lambda: Term(service, catalogue, evictions).run())
 
 

@@ -111,6 +111,8 @@ readers:
   resize-in-progress-timeout: [vpa-updater]
   round-cpu-millicores: [vpa-recommender]
   round-memory-bytes: [vpa-recommender]
+  shard: [vpa-recommender, vpa-updater]
+  shards: [vpa-recommender, vpa-updater]
   shutdown-delay: [vpa-admission-controller]
   size-injected-sidecars: [vpa-updater, vpa-admission-controller]
   skip-headers: [vpa-recommender, vpa-updater, vpa-admission-controller]

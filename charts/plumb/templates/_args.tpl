@@ -7,6 +7,10 @@
 {{- /* Even for one replica: old and new overlap in a rollout, and when a node is cut off. */}}
 - --leader-elect=true
 - --leader-elect-resource-name={{ $service.lease }}
+{{- if gt (int $values.shards) 1 }}
+- --shards={{ $values.shards }}
+- --shard={{ $service.shard }}
+{{- end }}
 {{- end }}
 {{- if $service.webhook }}
 - --port={{ $values.webhook.port }}

@@ -19,6 +19,19 @@ The names are upstream VPA's, whatever the release is called.
 {{- toYaml $services }}
 {{- end }}
 
+{{/*
+The services again, once for each Deployment. Shard 0 has the service's own name and Lease, so going
+from one shard to several, or back, replaces neither.
+*/}}
+{{- define "plumb.instances" -}}
+{{- range $service := include "plumb.services" . | fromYaml }}
+{{- range $shard := until (ternary (int $.Values.shards) 1 (hasKey $service "elected")) }}
+{{- $suffix := ternary "" (printf "-%d" $shard) (eq $shard 0) }}
+- {{ merge (dict "instance" (print $service.name $suffix) "shard" (toString $shard) "ownLease" (print $service.lease $suffix)) $service | toJson }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* Not empty if the webhook is installed. */}}
 {{- define "plumb.hasWebhook" -}}
 {{- if hasKey (include "plumb.services" . | fromYaml) "admission-controller" }}true{{ end }}
@@ -37,7 +50,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{/* Takes a service. Upstream's selector, since that of a Deployment can never change. */}}
 {{- define "plumb.selector" -}}
-app: {{ .name }}
+app: {{ .instance | default .name }}
 {{- end }}
 
 {{/* Takes root and, optionally, service and labels. */}}
@@ -55,7 +68,7 @@ clusterScoped, labels and annotations.
 */}}
 {{- define "plumb.metadata" -}}
 metadata:
-  name: {{ .name | default (.service).name }}
+  name: {{ .name | default (.service).instance | default (.service).name }}
   {{- if not .clusterScoped }}
   namespace: {{ .namespace | default .root.Release.Namespace | quote }}
   {{- end }}

@@ -90,13 +90,15 @@ RBAC can limit to a name; leader election needs a POST, which it cannot.
 {{- define "plumb.rules.ownNamespace" }}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  resourceNames: [{{ .service.lease }}]
 {{- if .service.elected }}
+{{- /* Of all shards there can be: one that is being removed needs its Lease to save its history. */}}
+  resourceNames: [{{ .service.lease }}{{ range untilStep 1 16 1 }}, {{ $.service.lease }}-{{ . }}{{ end }}]
   verbs: [get, patch]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [create]
+  verbs: [create, list]
 {{- else }}
+  resourceNames: [{{ .service.lease }}]
   verbs: [create, patch]
 {{- end }}
 {{- if eq .service.component "updater" }}

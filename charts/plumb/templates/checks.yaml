@@ -3,7 +3,7 @@
 {{- /* The chart's ports, Services and permissions depend on these. */}}
 {{- $reserved := list
   "address" "bind-address" "kubeconfig" "port" "webhook-service" "webhook-config-name"
-  "leader-elect" "leader-elect-resource-name" "leader-elect-resource-namespace"
+  "shard" "shards" "leader-elect" "leader-elect-resource-name" "leader-elect-resource-namespace"
   "status-lease-name" "status-lease-namespace"
   "admission-controller-status-lease-name" "admission-controller-status-lease-namespace"
   "client-ca-file" "tls-cert-file" "tls-private-key" "tls-secret-name"

@@ -1,4 +1,4 @@
-{{- range $service := include "plumb.services" . | fromYaml }}
+{{- range $service := include "plumb.instances" . | fromYamlArray }}
 {{- $context := dict "root" $ "service" $service }}
 {{- $selector := dict "matchLabels" (include "plumb.selector" . | fromYaml) }}
 {{- $hostNetwork := and .webhook $.Values.webhook.hostNetwork }}

@@ -8,7 +8,8 @@ kind: Service
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
-  selector: {{- include "plumb.selector" . | nindent 4 }}
+  selector: {{- include "plumb.releaseSelector" $ | nindent 4 }}
+    app.kubernetes.io/component: {{ .component }}
   ports:
     - {name: prometheus, port: {{ .metricsPort }}, targetPort: prometheus}
 {{- end }}

@@ -7,11 +7,11 @@ No Job, image or permission is needed for that.
   "helm.sh/hook" "post-delete"
   "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed"
 ) }}
-{{- range $service := include "plumb.services" . | fromYaml }}
+{{- range $service := include "plumb.instances" . | fromYamlArray }}
 ---
 apiVersion: coordination.k8s.io/v1
 kind: Lease
-{{ include "plumb.metadata" (merge (dict "name" .lease) $hook) }}
+{{ include "plumb.metadata" (merge (dict "name" .ownLease) $hook) }}
 {{- if .webhook }}
 {{- if ne (include "plumb.switch" (dict "root" $ "service" $service "name" "register-webhook")) "false" }}
 ---

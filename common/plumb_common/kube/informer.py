@@ -16,6 +16,7 @@ from plumb_common.kube.client import Client, backoff
 from plumb_common.kube.errors import ApiError, MissingCrdError, Status, UnreachableError
 from plumb_common.objects.meta import Wire
 from plumb_common.runtime.tasks import background
+from plumb_common.shard import Shard
 from plumb_common.store import Store, T
 
 log = structlog.get_logger()
@@ -58,6 +59,7 @@ class Informer(Generic[T]):
         store: Store[T],
         namespace: str = "",
         params: Mapping[str, str] | None = None,
+        shard: Shard = Shard(),
     ) -> None:
         self.store = store
         self.filled = asyncio.Event()
@@ -67,6 +69,7 @@ class Informer(Generic[T]):
         self._resource = store.kind.resource
         self._namespace = namespace
         self._params = params or {}
+        self._shard = shard if self._resource.namespaced else Shard()
         self._version = ""
 
     async def run(self) -> None:
@@ -156,6 +159,8 @@ class Informer(Generic[T]):
 
     def _put(self, body: msgspec.Raw) -> _Identity:
         identity = _decode_identified(body).metadata
+        if not self._shard.holds(identity.namespace):
+            return identity
         try:
             item = self.store.kind.decode(body)
         except ValueError as error:

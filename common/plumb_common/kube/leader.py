@@ -17,11 +17,16 @@ from prometheus_client import Gauge
 from plumb_common.kube.client import Client
 from plumb_common.kube.errors import ApiError, NotLeaderError
 from plumb_common.objects.lease import LEASES, Lease
-from plumb_common.times import format_micro_time
+from plumb_common.shard import MAX_SHARDS, Shard
+from plumb_common.times import HOUR, format_micro_time
 
 log = structlog.get_logger()
 
 _LEADING = Gauge("plumb_leader", "1 while this replica holds the lease", ["lease"])
+
+_OF = "_of-"
+# No clock is this far off, so a Lease this old need not be watched to know that it has expired.
+_ABANDONED_AFTER = HOUR
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,17 @@ class Election:
     lease_duration: float
     renew_deadline: float
     retry_period: float
+    shard: Shard = Shard()
+
+    @property
+    def lease(self) -> str:
+        return self.shard.lease_name(self.name)
+
+
+def _shard_count(holder: str) -> int:
+    """Read the count from a holder's identity. Upstream's has none, and covers all namespaces."""
+    count = holder.rpartition(_OF)[2]
+    return int(count) if _OF in holder and count.isdecimal() else 1
 
 
 class Candidate:
@@ -40,15 +56,14 @@ class Candidate:
     """
 
     def __init__(self, client: Client, election: Election) -> None:
-        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}{_OF}{election.shard.count}"
         self.forbidden = False
         self._client = client
         self._election = election
-        self._path = LEASES.path(election.namespace, election.name)
+        self._path = LEASES.path(election.namespace, election.lease)
         self._safe_until = 0.0
-        self._seen_version = ""
-        self._seen_at = 0.0
-        self._leading = _LEADING.labels(election.name)
+        self._seen: dict[str, tuple[str, float]] = {}  # each Lease's version, and since when
+        self._leading = _LEADING.labels(election.lease)
         client.before_write = self._fence
 
     def _fence(self) -> None:
@@ -60,9 +75,9 @@ class Candidate:
         while True:
             while not await self._try_to_hold(self._election.renew_deadline):
                 await asyncio.sleep(self._election.retry_period)
-            log.info("Became the leader", lease=self._election.name)
+            log.info("Became the leader", lease=self._election.lease)
             self._leading.set(1)
-            working = asyncio.create_task(work())
+            working = asyncio.create_task(self._work_alone(work))
             renewing = asyncio.create_task(self._renew_until_lost())
             try:
                 await asyncio.wait((working, renewing), return_when=asyncio.FIRST_COMPLETED)
@@ -74,7 +89,45 @@ class Candidate:
                 await self._release()
             if not working.cancelled():
                 return working.result()
-            log.warning("Lost the lease; work has stopped", lease=self._election.name)
+            log.warning("Lost the lease; work has stopped", lease=self._election.lease)
+
+    async def _work_alone(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Wait out the shards of another count, whose namespaces overlap with ours.
+
+        Each side takes its own Lease before it looks at the others, so never do both go ahead.
+        """
+        reported = ""
+        while obstacle := await self._other_split():
+            if obstacle != reported:
+                log.warning("Waiting before work starts", why=(reported := obstacle))
+            await asyncio.sleep(self._election.retry_period)
+        await work()
+
+    async def _other_split(self) -> str:
+        election = self._election
+        names = {Shard(index).lease_name(election.name) for index in range(MAX_SHARDS)}
+        try:
+            leases = [
+                msgspec.json.decode(body, type=Lease)
+                async for page in self._client.pages(LEASES, election.namespace, urgent=True)
+                for body in page.items or ()
+            ]
+        except ApiError as error:
+            if error.forbidden and election.shard.count == 1:
+                return (
+                    ""  # Upstream's roles lack this right, and then nothing can have been sharded.
+                )
+            self.forbidden = error.forbidden
+            return f"cannot list the Leases: {error}"
+        rivals = [
+            lease.metadata.name
+            for lease in leases
+            if lease.metadata.name in names
+            and (holder := lease.spec.holder_identity)
+            and _shard_count(holder) != election.shard.count
+            and not self._has_expired(lease)
+        ]
+        return f"{', '.join(rivals)} is held with another --shards" if rivals else ""
 
     async def _renew_until_lost(self) -> None:
         while (left := self._safe_until - time.monotonic()) > 0:
@@ -92,7 +145,7 @@ class Candidate:
         except ApiError as error:
             self.forbidden = error.forbidden
             if not error.conflict:
-                log.warning("Cannot use the lease", lease=self._election.name, error=str(error))
+                log.warning("Cannot use the lease", lease=self._election.lease, error=str(error))
             return False
         self.forbidden = False
         self._safe_until = began + self._election.renew_deadline if held else 0.0
@@ -107,7 +160,7 @@ class Candidate:
         }
         lease = await self._read()
         if lease is None:
-            body = {"metadata": {"name": self._election.name}, "spec": spec | {"acquireTime": now}}
+            body = {"metadata": {"name": self._election.lease}, "spec": spec | {"acquireTime": now}}
             path = LEASES.path(self._election.namespace)
             await self._client.request("POST", path, body, retries=0, urgent=True, fenced=False)
             return True
@@ -119,9 +172,13 @@ class Candidate:
         return True
 
     def _has_expired(self, lease: Lease) -> bool:
-        if lease.metadata.resource_version != self._seen_version:
-            self._seen_version, self._seen_at = lease.metadata.resource_version, time.monotonic()
-        return time.monotonic() - self._seen_at >= lease.spec.lease_duration_seconds
+        name, version, now = lease.metadata.name, lease.metadata.resource_version, time.monotonic()
+        if name not in self._seen or self._seen[name][0] != version:
+            self._seen[name] = (version, now)
+        duration, renewed = lease.spec.lease_duration_seconds, lease.spec.renew_time
+        if renewed and time.time() - renewed.timestamp() > duration + _ABANDONED_AFTER:
+            return True
+        return now - self._seen[name][1] >= duration
 
     async def _release(self) -> None:
         held = time.monotonic() < self._safe_until

@@ -1,11 +1,12 @@
 """The flags that the services have in common."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from plumb_common.cluster import Scope
 from plumb_common.flags import boolean, comma_list, flag, integer, interval, listen_address, number
 from plumb_common.gates import FeatureGates, Gate, parse_gates
+from plumb_common.shard import MAX_SHARDS, Shard
 
 _KLOG = "No effect: Plumb writes JSON lines to standard error"
 
@@ -84,9 +85,19 @@ class ElectedServiceFlags(ServiceFlags):
     leader_elect_resource_namespace: str = flag(
         str, "", "Namespace of that Lease; by default $NAMESPACE, else kube-system"
     )
+    shards: int = flag(integer(1, MAX_SHARDS), "1", "How many processes split the namespaces")
+    shard: int = flag(integer(0), "0", "Which of them this is, counting from 0")
+
+    @property
+    def scope(self) -> Scope:
+        return replace(super().scope, shard=Shard(self.shard, self.shards))
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.shard >= self.shards:
+            raise ValueError(f"--shard must be below --shards, which is {self.shards}")
+        if self.shards > 1 and not self.leader_elect:
+            raise ValueError("--shards needs --leader-elect, which makes changing the count safe")
         if not (
             self.leader_elect_retry_period
             < self.leader_elect_renew_deadline

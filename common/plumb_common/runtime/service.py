@@ -25,6 +25,7 @@ from plumb_common.runtime.logs import configure_logging
 from plumb_common.runtime.probes import Probes
 from plumb_common.runtime.tasks import background
 from plumb_common.settings import Settings
+from plumb_common.shard import Shard
 
 F = TypeVar("F", bound=ServiceFlags, covariant=True)
 Flags = TypeVar("Flags", bound=ServiceFlags)
@@ -45,10 +46,12 @@ class Service(Generic[F]):
     owners: OwnerResolver
 
     @asynccontextmanager
-    async def watching(self, extra: Iterable[Informer[Any]] = ()) -> AsyncIterator[Informers]:
-        """Enter once the cluster's caches and the extra ones are filled."""
+    async def watching(
+        self, extra: Iterable[Informer[Any]] = (), shard: Shard = Shard()
+    ) -> AsyncIterator[Informers]:
+        """Enter once the extra caches, and the cluster's as far as `shard` goes, are filled."""
         namespace = self.flags.vpa_object_namespace
-        core = (Informer(self.client, store, namespace) for store in self.cluster.stores)
+        core = (Informer(self.client, s, namespace, shard=shard) for s in self.cluster.stores)
         async with Informers((*core, *extra)).running() as informers:
             await self.owners.sweep()
             async with background(self.owners.run()):
@@ -72,9 +75,10 @@ async def run_as_leader(
         lease_duration=flags.leader_elect_lease_duration,
         renew_deadline=flags.leader_elect_renew_deadline,
         retry_period=flags.leader_elect_retry_period,
+        shard=flags.scope.shard,
     )
     candidate = Candidate(service.client, election)
-    refusal = f"not allowed to use the Lease {election.namespace}/{election.name}"
+    refusal = f"not allowed to use the Lease {election.namespace}/{election.lease}"
     service.probes.readiness_checks.append(lambda: refusal if candidate.forbidden else "")
     return await candidate.lead(work)
 

@@ -83,7 +83,7 @@ def test_N51_N52_even_one_replica_elects_a_leader_on_a_lease_it_may_use(default)
     for service, lease in ((RECOMMENDER, "vpa-recommender-lease"), (UPDATER, "vpa-updater")):
         flags = flags_of(default, service)
         assert (flags.leader_elect, flags.leader_elect_resource_name) == (True, lease)
-        assert [lease] in [rule.get("resourceNames") for rule in default.rules(service)]
+        assert any(lease in rule.get("resourceNames", ()) for rule in default.rules(service))
 
 
 @pytest.mark.parametrize("service", SERVICES)
