@@ -1,14 +1,23 @@
 """The `plumb` command. A command's module imports its work lazily, so that --help stays quick."""
 
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from plumb_cli.capacity.command import capacity
 from plumb_cli.demo.command import demo
+from plumb_cli.doctor.command import doctor
+from plumb_cli.report.command import report
 from plumb_cli.sandbox.command import sandbox
 
 COMMANDS = (
+    report,
+    doctor,
     capacity,
     demo,
     sandbox,
@@ -43,4 +52,15 @@ def plumb(
 
 
 def main() -> None:
-    app()
+    as_plugin = Path(sys.argv[0]).stem == "kubectl-plumb"
+    # kubectl takes -o=json as well as -o json.
+    words = [re.sub(r"^(-[nlo])=(?=.)", r"\1", word) for word in sys.argv[1:]]
+    app(words, prog_name="kubectl plumb" if as_plugin else "plumb")
+
+
+def complete_for_kubectl() -> None:
+    """kubectl runs this with the words typed so far, and takes one candidate a line, like bash."""
+    os.environ["_PLUMB_COMPLETE"] = "complete_bash"
+    os.environ["COMP_WORDS"] = shlex.join(["plumb", *sys.argv[1:]])
+    os.environ["COMP_CWORD"] = str(max(len(sys.argv) - 1, 1))
+    app(prog_name="plumb")

@@ -1,0 +1,1 @@
+"""`plumb doctor`: finds what is broken, and says how to mend it."""

@@ -1,0 +1,98 @@
+"""Checks the autoscalers: against each other, against HPAs, and for what they report."""
+
+from collections.abc import AsyncIterator
+
+from plumb_cli.connection import load, load_if_allowed
+from plumb_cli.doctor.findings import Finding, Subject, failed, ok, warning
+from plumb_common.cluster import Cluster
+from plumb_common.kube.informer import Informer
+from plumb_common.model import ANY_CONTAINER, Autoscaler, UpdateMode
+from plumb_common.objects.hpa import HPAS, Hpa
+from plumb_common.objects.meta import Ref
+from plumb_common.settings import PREFIX
+from plumb_common.store import Store
+from plumb_recommender.model import conditions as recommender
+from plumb_updater.decide import conditions as updater
+from plumb_updater.decide.backoff import UPDATE_BACKOFF
+
+_TROUBLE = (
+    recommender.UNSUPPORTED,
+    recommender.SETTINGS_INVALID,
+    recommender.ABOVE_MAX_ALLOWED,
+    updater.UPDATE_BLOCKED,
+    UPDATE_BACKOFF,
+)
+
+
+def _above(cluster: Cluster, target: Ref) -> list[Ref]:
+    workload = cluster.ownership.workload(target)
+    owners = cluster.ownership.owners(workload) if workload else ()
+    return [owner.ref(target.namespace) for owner in owners]
+
+
+async def overlaps(subject: Subject) -> AsyncIterator[Finding]:
+    cluster = subject.cluster
+    fix = "Delete one of the two, or set its updateMode to Off"
+    acting = [autoscaler for autoscaler in cluster.autoscalers() if autoscaler.acts]
+    for autoscaler in acting:
+        if (target := autoscaler.target) is None:
+            continue
+        for ref in (target, *_above(cluster, target)):
+            other = cluster.ownership.winner_on(ref)
+            if other is None or other is autoscaler:
+                continue
+            if ref == target:
+                both = f"{other.key.kind} {other.name} has the same target, {ref.kind} {ref.name}"
+                yield failed(f"{autoscaler.key} changes no pod: {both}", fix)
+            else:
+                outer = f"{other.key.kind} {other.name}, whose target owns {target.name}"
+                yield failed(f"{autoscaler.key} takes pods from {outer}", fix)
+    yield ok(f"No two autoscalers change the same pods ({len(acting)} may change pods)")
+
+
+async def hpas(subject: Subject) -> AsyncIterator[Finding]:
+    cluster, store = subject.cluster, Store(HPAS)
+    await load(Informer(subject.client, store, subject.namespace))
+    await load_if_allowed(Informer(subject.client, cluster.namespaces))  # They hold settings.
+    by_target: dict[Ref, list[Hpa]] = {}
+    for hpa in store:
+        by_target.setdefault(hpa.target, []).append(hpa)
+    for autoscaler in cluster.autoscalers():
+        if autoscaler.target is None or autoscaler.mode is UpdateMode.OFF:
+            continue
+        for ref in (autoscaler.target, *_above(cluster, autoscaler.target)):
+            for hpa in by_target.get(ref, ()):
+                for container, resource in hpa.by_utilization:
+                    if _controls(cluster, autoscaler, container, resource):
+                        yield _conflict(cluster, autoscaler, hpa, resource)
+    yield ok(f"No HPA scales on a request that an autoscaler sets ({len(store)} HPAs)")
+
+
+def _controls(cluster: Cluster, autoscaler: Autoscaler, container: str, resource: str) -> bool:
+    names = [container]
+    if container == ANY_CONTAINER:
+        workload = cluster.ownership.workload(autoscaler.target) if autoscaler.target else None
+        declared = [found.name for found in workload.containers] if workload else []
+        names = declared or list(autoscaler.recommendation) or names
+    policies = map(autoscaler.policy_for, names)
+    return any(policy.enabled and resource in policy.controlled_resources for policy in policies)
+
+
+def _conflict(cluster: Cluster, autoscaler: Autoscaler, hpa: Hpa, resource: str) -> Finding:
+    message = f"{autoscaler.key} controls {resource}, whose utilization HPA {hpa.name} scales on"
+    fix = f"Leave {resource} out of controlledResources, or give the HPA an AverageValue target"
+    if cluster.settings_of(autoscaler).general.override_hpa:
+        return warning(f"{message}. {PREFIX}override-hpa lets them work against each other", fix)
+    return failed(f"{message}, so Plumb leaves {resource} as it is", fix)
+
+
+async def conditions(subject: Subject) -> AsyncIterator[Finding]:
+    autoscalers = list(subject.cluster.autoscalers())
+    for autoscaler in autoscalers:
+        for found in autoscaler.conditions:
+            if found.holds and found.type in _TROUBLE:
+                yield warning(
+                    f"{autoscaler.key}: {found.type}: {found.message}",
+                    f"See `plumb explain -n {autoscaler.namespace} {autoscaler.name}`",
+                )
+    yield ok(f"No autoscaler reports trouble ({len(autoscalers)} checked)")
