@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -68,7 +68,7 @@ class Controller:
         with self._subscribed(), self._probes.expecting_passes(self._interval):
             await self._recall_disruptions()
             async with background(
-                self._prerequisites.run(self._wake_all),
+                self._prerequisites.run(self._wake_unsettled),
                 self._reconciler.events.run(),
                 self._serve_waiting(),
                 *(self._work(rescues_only=False) for _ in range(_WORKERS)),
@@ -95,8 +95,7 @@ class Controller:
         began, pacer = time.monotonic(), Pacer()
         changes, self._constrained_since = self._constrained_since, {}
         for autoscaler in list(self._cluster.autoscalers()):
-            changed = max(changes.get("", 0), changes.get(autoscaler.namespace, 0))
-            if self._is_due(autoscaler.key, changed):
+            if self._is_due(autoscaler.key, changes):
                 self._unswept.add(autoscaler.key)
                 self._queue.add(autoscaler.key)
             await pacer.breathe()
@@ -110,9 +109,13 @@ class Controller:
         metrics.LATENCY.labels("total").observe(ended - began)
         self._probes.pass_finished()
 
-    def _is_due(self, key: Ref, constraints_changed: float) -> bool:
+    def _is_due(self, key: Ref, changes: Mapping[str, float]) -> bool:
         tracked = self._reconciler.tracked.get(key)
-        if tracked is None or not tracked.settled or tracked.planned_at <= constraints_changed:
+        if tracked is None or not tracked.settled:
+            return True
+        # Nodes come and go all the time, which matters little to pods that they do not cap.
+        nodes_changed = changes.get("", 0) if tracked.capped else 0
+        if tracked.planned_at <= max(nodes_changed, changes.get(key.namespace, 0)):
             return True
         # The key's hash spreads these over the sweeps.
         patience = (_SWEEPS_UNTIL_STALE + hash(key) % _SWEEPS_UNTIL_STALE) * self._interval
@@ -161,9 +164,10 @@ class Controller:
         rest = tracked.planning_took / _LARGEST_SHARE if tracked and not oom else 0
         self._queue.add_after(key, max(delay, rest, _SETTLE), urgent=urgent)
 
-    def _wake_all(self) -> None:
-        for autoscaler in self._cluster.autoscalers():
-            self._queue.add(autoscaler.key)
+    def _wake_unsettled(self) -> None:
+        for key, tracked in self._reconciler.tracked.items():
+            if not tracked.settled:
+                self._queue.add(key)
 
     @contextmanager
     def _subscribed(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ from plumb_updater.actions import Actor
 from plumb_updater.allowances import Allowances
 from plumb_updater.decide import Ledger, Outlook, Plan, Planner, Reason, Verb
 from plumb_updater.decide.backoff import UPDATE_BACKOFF, stored_backoff
-from plumb_updater.decide.conditions import OWNED_CONDITIONS
+from plumb_updater.decide.conditions import CAPPED_TO_FIT, OWNED_CONDITIONS
 from plumb_updater.events import EventRecorder
 from plumb_updater.flags import UpdaterFlags
 from plumb_updater.metrics import Standing
@@ -37,6 +37,7 @@ class Tracked:
     planning_took: float = 0.0
     review_at: float = math.inf
     settled: bool = False  # only an event or `review_at` can bring it work
+    capped: bool = False
     recent_oom: bool = False
 
 
@@ -139,6 +140,7 @@ class Reconciler:
         tracked.planned_at = now
         tracked.planning_took = time.time() - now
         tracked.review_at = plan.review_at or math.inf
+        tracked.capped = any(each.type == CAPPED_TO_FIT for each in plan.conditions)
         tracked.recent_oom = plan.recent_oom
         # With no pods it may be waiting for a custom owner to be read, which sends no event.
         has_pods = bool(plan.verdicts) or not autoscaler.acts
