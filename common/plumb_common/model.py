@@ -10,6 +10,12 @@ from plumb_common.quantity import RESOURCES
 
 DEFAULT_RECOMMENDER = "default"
 ANY_CONTAINER = "*"
+GENERATED_ANNOTATION = "status.plumb.autoscaling/generated"
+
+
+def generated_mark(name: str, generation: int) -> str:
+    """A copy has another name and an edit another generation, so neither passes for Plumb's."""
+    return f"{name}@{generation}"
 
 
 class UpdateMode(StrEnum):
@@ -97,6 +103,12 @@ class Autoscaler(Record):
     @property
     def key(self) -> Ref:
         return Ref(self.namespace, self.resource.kind, self.name)
+
+    @property
+    def generated(self) -> bool:
+        """Whether Plumb made it for a labelled namespace, and no user has edited it since."""
+        mark = self.annotations.get(GENERATED_ANNOTATION)
+        return mark is not None and mark == generated_mark(self.name, self.generation)
 
     @property
     def acts(self) -> bool:

@@ -69,7 +69,7 @@ class Ownership:
             owner = workload.owner if workload else None
 
     def autoscalers_on(self, target: Ref) -> list[Autoscaler]:
-        """Return the autoscalers with this target: oldest first, then by name."""
+        """Return the autoscalers with this target: users' first, then by age and name."""
         members = self._autoscalers.get(target)
         return sorted(members.values(), key=_seniority) if members else []
 
@@ -122,5 +122,5 @@ class Ownership:
         return pods
 
 
-def _seniority(autoscaler: Autoscaler) -> tuple[float, str, str]:
-    return autoscaler.created, autoscaler.name, autoscaler.resource.kind
+def _seniority(autoscaler: Autoscaler) -> tuple[bool, float, str, str]:
+    return autoscaler.generated, autoscaler.created, autoscaler.name, autoscaler.resource.kind

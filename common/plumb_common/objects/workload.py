@@ -43,6 +43,7 @@ class Workload(Record):
     pod_resources: Resources = NO_RESOURCES
     parallelism: int = 1  # how many pods a Job runs at once
     job: JobState | None = None
+    deleting: bool = False
 
     @property
     def ref(self) -> Ref:
@@ -141,6 +142,7 @@ def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
         pod_resources=to_resources(pod_spec.resources),
         parallelism=spec.parallelism,
         job=_job_state(spec, wire.status) if is_job else None,
+        deleting=meta.deletion_timestamp is not None,
     )
 
 
