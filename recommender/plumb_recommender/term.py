@@ -39,6 +39,7 @@ from plumb_recommender.writer import Write, Writer
 log = structlog.get_logger()
 
 _BATCH = 250
+_HISTORIES_AT_ONCE = 4000
 _GATHER_CHANGES = 0.2
 _RETRY_LOAD = 2.0
 # Kubernetes sends SIGKILL 30 s after SIGTERM, and the lease must be released before that.
@@ -163,6 +164,8 @@ class Term:
         pacer = Pacer()
         async for items in self._usage.read(autoscalers):
             observe_samples(self._advice, add_usage(self._fleet, items, time.time(), only))
+            await pacer.breathe()
+        while self._fleet.histories.adaptive.end_pass(most=_HISTORIES_AT_ONCE):
             await pacer.breathe()
 
     async def _review_statuses(self, autoscalers: Sequence[Tracked]) -> list[tuple[float, Write]]:

@@ -75,6 +75,7 @@ class Shop:
             names = pods or list(self.tracked.members)
             items = [usage_item(name, self.now, **{container: size}) for name in names]
             add_usage(self.fleet, items, self.now)
+            self.fleet.histories.adaptive.end_pass()
         return self
 
     def oom(self, pod="app-0", *, ago=0):

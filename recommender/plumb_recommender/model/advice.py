@@ -12,18 +12,21 @@ from plumb_recommender.model.estimator import (
     TARGET,
     UNCAPPED,
     UPPER,
+    adaptive_targets,
     cap,
+    confidence_of,
     estimate,
     finish,
     recent_peaks,
 )
 from plumb_recommender.model.fleet import Fleet, Tracked
-from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Mask, Table, indices
+from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Mask, Now, Table, indices
 
 # A tenth of a confidence interval. The upper bound is then still 11 times its percentile.
 LOW_CONFIDENCE = 0.1
 MODES = tuple(UpdateMode)
 
+_RESIZES = np.array([mode.resizes for mode in MODES])
 _UNPUBLISHED = (0,) * 9
 
 
@@ -41,6 +44,8 @@ class Advice:
             published_floor=(),
             low_confidence=(),
             mode=(),
+            in_place=(2,),  # whether a resource can be changed without a restart
+            adaptive=(2,),  # whether that algorithm gave the values
             replicas=(),
             request=(2,),
             usage=(2,),
@@ -53,14 +58,20 @@ class Advice:
         rows = indices([h.row for tracked in batch for h in tracked.containers.values()])
         self._read_statuses(batch, rows)
         self._read_pods(batch, rows, now)
+        self.advise(rows, now, self._held_sizes(batch, rows))
+        return rows
 
+    def advise(self, rows: Indices, now: Now, held: Floats | float = 0) -> None:
+        """Work out `values` from the histories and the other columns. None goes below `held`."""
         histories, published = self.fleet.histories, self.table["published"][rows]
         estimated = estimate(histories, rows, now)
         measured = estimated.known.any(axis=1)
-        unsure = estimated.confidence.min(axis=1) < LOW_CONFIDENCE
-        self.table["low_confidence"][rows] = measured & unsure
-        bounds = np.maximum(estimated.with_oom_floor, self._held_sizes(batch, rows, unsure))
-        fresh = finish(histories, rows, bounds).values
+        self.table["low_confidence"][rows] = measured & _unsure(estimated.confidence)
+        # An adaptive target is already held still, so its bounds leave the updater no leeway.
+        targets = adaptive_targets(histories, rows, self.table["in_place"][rows] > 0, now)
+        self.table["adaptive"][rows] = targets > 0
+        bounds = np.where(targets[:, :, None] > 0, targets[:, :, None], estimated.with_oom_floor)
+        fresh = finish(histories, rows, np.maximum(bounds, held)).values
 
         # No data is no reason to change anything, except to stay within the policy.
         offered = published[:, :, TARGET, None] > 0
@@ -73,7 +84,6 @@ class Advice:
         kept = self.table["published_floor"][rows]
         floors = np.where(has_peaks, recent_peaks(histories, rows, now), kept)
         self.table["limit_floor"][rows] = floors * ((floors > target) & (target > 0))
-        return rows
 
     def recommendation(self, tracked: Tracked) -> dict[str, ContainerRecommendation]:
         entries = {}
@@ -119,12 +129,15 @@ class Advice:
         with np.errstate(invalid="ignore"):  # NaN is right where there is nothing to average.
             table["request"][rows] = total(readings["request"][slots]) / replicas
             table["usage"][rows] = total(np.nan_to_num(usage)) / total(np.isfinite(usage) * 1.0)
+        resizes = _RESIZES[indices(table["mode"][rows]), None]
+        table["in_place"][rows] = resizes & (total(readings["resizable"][slots]) > 0)
         table["usage_max"][rows] = np.nan
         np.fmax.at(table["usage_max"], owners, usage)
 
-    def _held_sizes(self, batch: Sequence[Tracked], rows: Indices, unsure: Mask) -> Floats:
+    def _held_sizes(self, batch: Sequence[Tracked], rows: Indices) -> Floats:
         """Return how low the bounds may go while history is known to be missing."""
         missing: list[bool] = []
+        unsure = _unsure(confidence_of(self.fleet.histories, rows))
         for tracked in batch:
             for history in tracked.containers.values():
                 if history.state.rebuilding and not unsure[len(missing)]:
@@ -139,6 +152,11 @@ class Advice:
             held[:, :, UPPER] = np.maximum(target, request)
             held[~np.array(missing)] = 0
         return held
+
+
+def _unsure(confidence: Floats) -> Mask:
+    unsure: Mask = confidence.min(axis=1) < LOW_CONFIDENCE
+    return unsure
 
 
 def _flatten(entry: ContainerRecommendation) -> list[int]:

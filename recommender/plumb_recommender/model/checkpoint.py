@@ -10,6 +10,7 @@ import numpy as np
 
 from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
 from plumb_common.times import DAY, HOUR, epoch, format_time
+from plumb_recommender.model.adaptive.learner import Saved
 from plumb_recommender.model.histogram import BUCKETS, EPSILON, Histogram
 from plumb_recommender.model.history import MAX_AMOUNT, Snapshot
 from plumb_recommender.model.kills import KillLedger
@@ -42,6 +43,7 @@ class State(Wire):
     ratchet: tuple[_Amount, _Amount, _Amount, _Amount] = (0, 0, 0, 0)
     backfilled: bool = False
     rebuilding: bool = False
+    adaptive: Saved = Saved()
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,11 @@ def encode_checkpoint(
     name: str, autoscaler: str, container: str, history: Snapshot, state: State, now: float
 ) -> dict[str, Any]:
     state = msgspec.structs.replace(
-        state, saved=int(now), oom_floor=history.oom_floor, oom_time=history.oom_time
+        state,
+        saved=int(now),
+        oom_floor=history.oom_floor,
+        oom_time=history.oom_time,
+        adaptive=history.adaptive,
     )
     return {
         "apiVersion": CHECKPOINT.api_version,
@@ -162,7 +168,7 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
     updated = _decode_time(status.last_update_time)
     state = _decode_state((wire.metadata.annotations or {}).get(STATE_ANNOTATION, "{}"))
     if state.saved != updated:  # Upstream has rewritten the histograms, without open peaks.
-        state = msgspec.structs.replace(state, open_peaks={})
+        state = msgspec.structs.replace(state, open_peaks={}, adaptive=Saved())
     history = Snapshot(
         cpu,
         memory,
@@ -171,8 +177,9 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
         status.total_samples_count,
         state.oom_floor,
         state.oom_time,
+        state.adaptive,
     )
-    return Checkpoint(history, state, updated)
+    return Checkpoint(history, msgspec.structs.replace(state, adaptive=Saved()), updated)
 
 
 def _decode_state(annotation: str) -> State:

@@ -7,7 +7,7 @@ import numpy as np
 from plumb_common.quantity import MI
 from plumb_common.times import MINUTE
 from plumb_recommender.model.history import MAX_AMOUNT, Histories
-from plumb_recommender.model.table import ON_CPU, ON_MEMORY, Floats, Indices, Mask
+from plumb_recommender.model.table import ON_CPU, ON_MEMORY, Floats, Indices, Mask, Now
 
 # Positions along the last axis. Only a finished recommendation has the fourth.
 LOWER, TARGET, UPPER, UNCAPPED = range(4)
@@ -41,7 +41,7 @@ class Finished:
         return np.concatenate((self.capped, self.rounded[:, :, TARGET, None]), axis=2)
 
 
-def estimate(histories: Histories, rows: Indices, now: float) -> Estimate:
+def estimate(histories: Histories, rows: Indices, now: Now) -> Estimate:
     fractions = histories.tuning["percentiles"][rows]
     cpu, has_cpu = histories.cpu.percentiles(rows, fractions[:, ON_CPU])
     memory, has_memory = histories.memory.percentiles(rows, fractions[:, ON_MEMORY])
@@ -71,7 +71,7 @@ def confidence_of(histories: Histories, rows: Indices) -> Floats:
     return confidence
 
 
-def raise_to_oom_floor(histories: Histories, rows: Indices, bounds: Floats, now: float) -> Floats:
+def raise_to_oom_floor(histories: Histories, rows: Indices, bounds: Floats, now: Now) -> Floats:
     """Give the target that the OOM alone would, and a lower bound that the killed size misses."""
     floors = histories.oom_floors(rows, now)
     if not floors.any():
@@ -84,7 +84,18 @@ def raise_to_oom_floor(histories: Histories, rows: Indices, bounds: Floats, now:
     return raised
 
 
-def recent_peaks(histories: Histories, rows: Indices, now: float) -> Floats:
+def adaptive_targets(histories: Histories, rows: Indices, in_place: Mask, now: Now) -> Floats:
+    """Return targets by [history, resource], and 0 where the classic estimate stands."""
+    targets, chosen = np.zeros((len(rows), 2)), histories.tuning["adaptive"][rows] > 0
+    if chosen.any():
+        learnt = histories.adaptive.targets(rows[chosen], in_place[chosen])
+        memory = learnt[:, ON_MEMORY]
+        memory[:] = np.maximum(memory, histories.oom_floors(rows, now)[chosen]) * (memory > 0)
+        targets[chosen] = _whole(learnt)
+    return targets
+
+
+def recent_peaks(histories: Histories, rows: Indices, now: Now) -> Floats:
     """Return the highest recent memory peak plus margin, which a limit should stay above."""
     peaks = histories.memory.highest(rows, now - histories.tuning["memory_window"][rows])
     return _add_margin(peaks, histories.tuning["margin"][rows])

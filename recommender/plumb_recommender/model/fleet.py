@@ -14,7 +14,7 @@ from plumb_common.model import Autoscaler, ContainerPolicy
 from plumb_common.objects.meta import Record, Ref
 from plumb_common.objects.pod import Pod, Role
 from plumb_common.objects.workload import Workload
-from plumb_common.quantity import CPU, MEMORY
+from plumb_common.quantity import CPU, MEMORY, RESOURCES
 from plumb_common.settings import ResolvedSettings
 from plumb_recommender.model.checkpoint import Checkpoint, State
 from plumb_recommender.model.history import Histories
@@ -84,7 +84,7 @@ class Fleet:
         self.cluster = cluster
         self.histories = Histories(parameters)
         self.tracked: dict[Ref, Tracked] = {}
-        self.readings = Table(active=(), request=(2,), usage=(2,), read_at=())
+        self.readings = Table(active=(), request=(2,), usage=(2,), read_at=(), resizable=(2,))
         self.histories.slots.tables.append(self.readings)
         # Containers read, by role and whether their resources came from the pod's status.
         self.resource_reads: Counter[tuple[Role, bool]] = Counter()
@@ -247,6 +247,14 @@ class Fleet:
             self.readings["active"][slot] = pod.active
             self.readings["request"][slot] = resources.requests.get(CPU, 0), memory
             self.histories.containers["allowance"][slot] = resources.limits.get(MEMORY) or memory
+            self.histories.containers["cpu_limit"][slot] = resources.limits.get(CPU, 0)
+            status = pod.status_of(container.name)
+            self.histories.containers["started"][slot] = (status and status.running_since) or 0
+            # Only a kubelet that can resize reports a container's resources.
+            reported = status is not None and status.resources is not None
+            self.readings["resizable"][slot] = [
+                reported and resource not in container.restarts_on_resize for resource in RESOURCES
+            ]
 
     def _resume_slot(self, history: History, pod: Pod) -> int:
         """Carry on from the checkpoint, or each restart would add a peak of its own."""

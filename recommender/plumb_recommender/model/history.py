@@ -5,10 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from plumb_common.quantity import CPU, MEMORY
+from plumb_recommender.model.adaptive.learner import Learner, Saved
 from plumb_recommender.model.histogram import Histogram, Histograms
 from plumb_recommender.model.parameters import Parameters
 from plumb_recommender.model.ratchet import RatchetGuard
-from plumb_recommender.model.table import Floats, Indices, Pool, Table, indices
+from plumb_recommender.model.table import (
+    ON_CPU,
+    ON_MEMORY,
+    Floats,
+    Indices,
+    Now,
+    Pool,
+    Table,
+    indices,
+)
 from plumb_recommender.model.tuning import Tuning, tuning_table
 
 MAX_AMOUNT = 1e14
@@ -28,6 +38,7 @@ class Snapshot:
     sample_count: int = 0
     oom_floor: float = 0
     oom_time: float = 0
+    adaptive: Saved = Saved()
 
 
 class Histories:
@@ -37,12 +48,27 @@ class Histories:
         self.memory = Histograms(MEMORY, parameters.memory_histogram_decay_half_life)
         self.ratchet = RatchetGuard()
         self.tuning = tuning_table()
+        self.adaptive = Learner(self.tuning, parameters.adaptive_step)
         self.totals = Table(first=(), last=(), count=(), oom_floor=(), oom_time=())
         # `peak` is what the histogram holds for the open interval; `used` leaves OOM bumps out.
-        self.containers = Table(row=(), last=(), interval_end=(), peak=(), used=(), allowance=())
+        self.containers = Table(
+            row=(),
+            last=(),
+            interval_end=(),
+            peak=(),
+            used=(),
+            allowance=(),
+            cpu_limit=(),
+            started=(),
+        )
         # Whatever else keeps columns per row or slot adds its table to these before the first use.
         self.rows = Pool(
-            self.cpu.table, self.memory.table, self.ratchet.table, self.tuning, self.totals
+            self.cpu.table,
+            self.memory.table,
+            self.ratchet.table,
+            self.tuning,
+            self.totals,
+            self.adaptive.table,
         )
         self.slots = Pool(self.containers)
 
@@ -69,6 +95,7 @@ class Histories:
         """Add at most one sample per slot, in millicores and bytes; NaN is a missing value.
 
         Each stands for `worth` samples. Return the positions of those that were new.
+        Once all replicas have had their turn, call `adaptive.end_pass`.
         """
         has_cpu, has_memory = cpu >= 0, memory >= 0
         fresh = (times > self.containers["last"][slots]) & (has_cpu | has_memory)
@@ -80,13 +107,20 @@ class Histories:
         self.cpu.add(rows[taken], cpu[taken], times[taken], _CPU_SAMPLE_WEIGHT * worth)
 
         taken = fresh & has_memory
-        slots, usage = slots[taken], np.minimum(memory[taken], MAX_AMOUNT)
-        allowances = self.containers["allowance"][slots]
+        measured, usage = slots[taken], np.minimum(memory[taken], MAX_AMOUNT)
+        allowances = self.containers["allowance"][measured]
         needed = (
             self.ratchet.discount(rows[taken], usage, allowances) if allowances.any() else usage
         )
-        self._raise_peaks(slots, times[taken], needed)
-        self.containers["used"][slots] = np.maximum(self.containers["used"][slots], usage)
+        self._raise_peaks(measured, times[taken], needed)
+        self.containers["used"][measured] = np.maximum(self.containers["used"][measured], usage)
+
+        # A burst at start-up would otherwise have each eviction call for the next.
+        settled = times >= self.containers["started"][slots] + self.parameters.adaptive_step
+        demand = np.full((len(slots), 2), np.nan)
+        demand[has_cpu & settled, ON_CPU], demand[taken, ON_MEMORY] = cpu[has_cpu & settled], needed
+        limits = self.containers["cpu_limit"][slots[fresh]]
+        self.adaptive.observe(rows[fresh], times[fresh], demand[fresh], limits)
         return np.flatnonzero(fresh)
 
     def add_oom(self, slot: int, time: float, memory: float, *, is_request: bool = False) -> float:
@@ -103,10 +137,11 @@ class Histories:
         needed = float(int(min(bumped, MAX_AMOUNT)))
         self._raise_peaks(slots, np.array([time]), np.array([needed]))
         self._raise_oom_floor(row, needed, time)
+        self.adaptive.add_peaks(rows, np.array([needed]), np.array([time]))
         self.ratchet.table.clear(row)
         return needed
 
-    def oom_floors(self, rows: Indices, now: float) -> Floats:
+    def oom_floors(self, rows: Indices, now: Now) -> Floats:
         """Return the memory that OOMs call for: whole for a while, then halving, then gone."""
         age = now - self.totals["oom_time"][rows]
         fading = np.maximum(age - _OOM_FLOOR_INTERVALS * self.tuning["memory_interval"][rows], 0)
@@ -122,6 +157,7 @@ class Histories:
             sample_count=int(self.totals["count"][row]),
             oom_floor=float(self.totals["oom_floor"][row]),
             oom_time=float(self.totals["oom_time"][row]),
+            adaptive=self.adaptive.saved(row),
         )
 
     def merge(self, row: int, snapshot: Snapshot) -> None:
@@ -132,6 +168,11 @@ class Histories:
         self.totals["count"][row] += snapshot.sample_count
         if snapshot.oom_floor:
             self._raise_oom_floor(row, snapshot.oom_floor, snapshot.oom_time)
+        if not self.adaptive.merge(row, snapshot.adaptive) and snapshot.last_sample:
+            # Upstream's checkpoint: at least its peaks must not be forgotten a day from now.
+            rows, last = indices([row]), np.array([snapshot.last_sample])
+            peak = self.memory.highest(rows, last - self.tuning["memory_window"][rows])
+            self.adaptive.add_peaks(rows, peak, last)
 
     def _count(self, rows: Indices, times: Floats, worth: int) -> None:
         first = self.totals["first"]

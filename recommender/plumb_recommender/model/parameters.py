@@ -40,6 +40,12 @@ class Parameters:
     recommendation_upper_bound_memory_percentile: float = flag(
         _FRACTION, "0.95", "Percentile of peaks behind the memory upper bound"
     )
+    adaptive_step: float = flag(
+        interval,
+        "5m",
+        "Usage that the adaptive algorithm takes as one step. It is tuned for the default; "
+        "shorten it only for tests and demonstrations",
+    )
     oom_bump_up_ratio: float = flag(number(1), "1.2", "Memory grows by this factor after an OOM")
     oom_min_bump_up_bytes: float = flag(
         number(0), "104857600", "Memory grows by at least this much after an OOM"

@@ -16,7 +16,7 @@ from plumb_recommender.model import conditions
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import LOWER, TARGET, UNCAPPED, UPPER, recent_peaks
 from plumb_recommender.model.fleet import History, HistoryKey, Tracked
-from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Table, indices
+from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Now, Table, indices
 
 T = TypeVar("T")
 
@@ -37,13 +37,15 @@ class Schedule:
         self._histories = advice.fleet.histories
         self._period = _REFRESH_PASSES * interval
         self._problem_with = problem_with
-        self._table = Table(published_at=(), saved_at=(), saved_count=(), saved_peak=())
+        self._table = Table(
+            published_at=(), saved_at=(), saved_count=(), saved_peak=(), saved_targets=(2,)
+        )
         self._histories.rows.tables.append(self._table)
 
     def status_scores(self, batch: Sequence[Tracked], now: float) -> list[float]:
         """Bring the advice for these autoscalers up to date, and score each one's status."""
         rows = self._advice.update(batch, now)
-        drifts = iter(self._drift_scores(rows, now).tolist())
+        drifts = iter(self.drift_scores(rows, now).tolist())
         scores = []
         for tracked in batch:
             autoscaler = tracked.autoscaler
@@ -64,7 +66,10 @@ class Schedule:
         return scores
 
     def published(self, tracked: Tracked, now: float) -> None:
-        self._table["published_at"][[history.row for history in tracked.containers.values()]] = now
+        self.rows_published(indices([h.row for h in tracked.containers.values()]), now)
+
+    def rows_published(self, rows: Indices, now: Now) -> None:
+        self._table["published_at"][rows] = now
 
     def checkpoint_scores(
         self, batch: Sequence[Tracked], now: float
@@ -78,6 +83,8 @@ class Schedule:
         scores = np.minimum((now - self._table["saved_at"][rows]) / self._period, 4)
         scores += unsaved / np.maximum(counts, 1) / _HISTORY_GROWTH
         scores += 10 * (peaks > self._table["saved_peak"][rows] * _NEW_PEAK)
+        # After a crash, an older adaptive target would come back and change the pods again.
+        scores += 5 * (self._adaptive_targets(rows) != self._table["saved_targets"][rows]).any(1)
         scores *= unsaved != 0
         return [
             (AT_ONCE if history.unsaved_kill else score, tracked, key)
@@ -90,8 +97,14 @@ class Schedule:
         row = history.row
         self._table["saved_at"][row], self._table["saved_count"][row] = now, count
         self._table["saved_peak"][row] = recent_peaks(self._histories, indices([row]), now)[0]
+        self._table["saved_targets"][row] = self._adaptive_targets(indices([row]))[0]
 
-    def _drift_scores(self, rows: Indices, now: float) -> Floats:
+    def _adaptive_targets(self, rows: Indices) -> Floats:
+        table = self._advice.table
+        return table["values"][rows, :, UNCAPPED] * table["adaptive"][rows]
+
+    def drift_scores(self, rows: Indices, now: Now) -> Floats:
+        """Score how far each history's advice has moved from what is published."""
         table = self._advice.table
         new, old = table["values"][rows], table["published"][rows]
         new_floor, old_floor = table["limit_floor"][rows], table["published_floor"][rows]
@@ -108,11 +121,14 @@ class Schedule:
         request = table["request"][rows]
         verdict_changes = _is_outside(request, new) != _is_outside(request, old)
         score = np.maximum(score, 2 * verdict_changes.any(axis=1))
+        # An adaptive target moves only when a change is worthwhile, however small.
+        rise = (new[:, :, TARGET] - old[:, :, TARGET]) * table["adaptive"][rows]
+        score = np.maximum(score, 2 * rise.any(axis=1))
         score += np.minimum((now - self._table["published_at"][rows]) / self._period, 1)
         score *= (new != old).any((1, 2)) | (new_floor != old_floor)
 
         appears_or_goes = (new[:, :, TARGET] > 0) != (old[:, :, TARGET] > 0)
-        starves = new[:, :, LOWER] > old[:, :, TARGET] * (1 + _TARGET_FALL)
+        starves = (new[:, :, LOWER] > old[:, :, TARGET] * (1 + _TARGET_FALL)) | (rise > 0)
         return np.where((appears_or_goes | starves).any(axis=1), AT_ONCE, score)
 
 

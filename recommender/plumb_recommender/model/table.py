@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
+Now: TypeAlias = float | Floats  # In a backtest, each history has a clock of its own.
 
 # Positions along a resource axis, which follows quantity.RESOURCES.
 ON_CPU, ON_MEMORY = 0, 1

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 from plumb_common.model import Autoscaler, ContainerPolicy
 from plumb_common.quantity import CPU, MEMORY, MI
-from plumb_common.settings import RecommendingSettings
+from plumb_common.settings import Algorithm, Goal, RecommendingSettings
 from plumb_recommender.model.parameters import Parameters
 from plumb_recommender.model.table import Table
 
 Pair = tuple[float, float]  # CPU, then memory
 Triple = tuple[float, float, float]  # lower bound, target, upper bound
+
+# The factor on all adaptive headroom. Each is exact as a 32-bit float, which is how it is saved.
+_CAUTION = {Goal.SAVINGS: 0.625, Goal.BALANCED: 1.0, Goal.RELIABILITY: 2.0}
 
 
 class Tuning(NamedTuple):
@@ -25,6 +28,8 @@ class Tuning(NamedTuple):
     memory_window: float
     oom_bump_ratio: float
     oom_min_bump: float
+    adaptive: bool
+    caution: float
 
 
 def tuning_table() -> Table:
@@ -77,6 +82,8 @@ def tune(
         memory_window=interval * count,
         oom_bump_ratio=parameters.oom_bump_up_ratio if ratio is None else max(ratio, 1),
         oom_min_bump=parameters.oom_min_bump_up_bytes if min_bump is None else max(min_bump, 0),
+        adaptive=settings.algorithm is Algorithm.ADAPTIVE,
+        caution=_CAUTION[settings.goal],
     )
 
 

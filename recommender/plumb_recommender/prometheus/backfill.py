@@ -142,6 +142,7 @@ class _Past:
             self._histories.add_samples(
                 indices(slots[unknown]), times, part.cpu[at], part.memory[at], worth=worth
             )
+            self._histories.adaptive.end_pass()
             await pacer.breathe()
 
     def merge(self) -> None:

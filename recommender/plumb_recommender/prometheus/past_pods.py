@@ -36,6 +36,12 @@ def pod_name_pattern(target: Ref, known_pods: Iterable[str] = ()) -> str:
     return "|".join(ways)
 
 
+def workload_name(pod: str) -> str:
+    """Guess, from its generated suffix alone, which workload a pod belonged to."""
+    generated = re.fullmatch(f"(.+?)-(?:{'|'.join(_SUFFIXES.values())})", pod)
+    return generated[1] if generated else pod
+
+
 class PodLabels:
     """The labels that past pods had, from --metric-for-pod-labels."""
 

@@ -1,0 +1,55 @@
+"""Says in a sentence why a target is what it is."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from plumb_common.quantity import CPU, MEMORY, RESOURCES, describe_amount
+from plumb_recommender.model.adaptive import cpu, forecast
+from plumb_recommender.model.adaptive.control import WARM_UP_STEPS
+from plumb_recommender.model.adaptive.learner import Learner
+from plumb_recommender.model.adaptive.state import LEAST_USAGE, PEAK_DAYS, CpuTrack, MemoryTrack
+from plumb_recommender.model.table import indices
+
+_NOTABLE_GROWTH = 0.02
+_NAMES = {CPU: "CPU", MEMORY: "memory"}
+_MANNERS = {
+    True: "it follows usage, since a resize is cheap",
+    False: "it is held still, since a change restarts the container",
+}
+
+
+def reasons(learner: Learner, row: int, in_place: Sequence[bool]) -> dict[str, str]:
+    """Return a sentence for each resource, on its target before any policy is applied."""
+    rows, sentences = indices([row]), {}
+    targets = learner.targets(rows, np.array([in_place]))[0]
+    tracks: list[CpuTrack | MemoryTrack] = [learner.cpu_track(rows), learner.memory_track(rows)]
+    for position, track in enumerate(tracks):
+        resource, target, follows = RESOURCES[position], targets[position], in_place[position]
+        if not target:
+            learnt = track.steps[0] / WARM_UP_STEPS
+            sentences[resource] = (
+                f"The classic algorithm answers until there is a day of history ({learnt:.0%} "
+                "so far)."
+            )
+            continue
+        basis, what = _basis(track, follows)
+        amount = math.exp(basis) * LEAST_USAGE[position]
+        side = "above" if target >= amount else "below"
+        growing = isinstance(track, MemoryTrack) and track.growth[0] >= _NOTABLE_GROWTH
+        sentences[resource] = (
+            f"{describe_amount(resource, target)} of {_NAMES[resource]} is "
+            f"{abs(target / amount - 1):.0%} {side} {what} ({describe_amount(resource, amount)}), "
+            f"given that usage runs about {forecast.spread(track)[0]:.1%} over its forecasts"
+            f"{' and keeps setting records' * bool(growing)}; {_MANNERS[follows]}."
+        )
+    return sentences
+
+
+def _basis(track: CpuTrack | MemoryTrack, follows: bool) -> tuple[float, str]:
+    if isinstance(track, MemoryTrack):
+        return float(track.peaks.max()), f"the highest peak of {PEAK_DAYS} days"
+    if follows:
+        return float(track.forecast[0] + track.bias[0]), "the usage expected next"
+    return float(cpu.busiest_hour(track)[0]), "the day's busiest hour"
