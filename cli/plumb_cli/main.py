@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from plumb_cli.backtest.command import backtest
 from plumb_cli.capacity.command import capacity
 from plumb_cli.demo.command import demo
 from plumb_cli.doctor.command import doctor
@@ -16,6 +17,7 @@ from plumb_cli.report.command import report
 from plumb_cli.sandbox.command import sandbox
 
 COMMANDS = (
+    backtest,
     report,
     doctor,
     capacity,

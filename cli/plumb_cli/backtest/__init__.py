@@ -1,0 +1,1 @@
+"""`plumb backtest`: replays past usage through the recommender and the updater."""

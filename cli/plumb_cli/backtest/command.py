@@ -1,0 +1,111 @@
+"""The options of `plumb backtest`. The work is imported only when the command runs."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from plumb_cli import options
+from plumb_common.model import UpdateMode
+from plumb_common.settings import Goal
+
+
+class Contender(StrEnum):
+    CLASSIC = "classic"
+    ADAPTIVE = "adaptive"
+    KRR = "krr"
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+def _choice(help: str) -> Any:
+    return typer.Option(help=help, case_sensitive=False)
+
+
+def backtest(
+    file: Annotated[
+        Path | None,
+        typer.Argument(help="CSV, or gzip of it, with timestamp,workload,cpu,memory."),
+    ] = None,
+    example: Annotated[bool, typer.Option("--example", help="Use generated usage.")] = False,
+    prometheus: Annotated[str, _text("URL", "Read usage from this Prometheus.")] = "",
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="Read only this namespace.")
+    ] = "",
+    history_length: Annotated[str, typer.Option(metavar="TIME", help="Read this far back.")] = "8d",
+    prometheus_bearer_token_file: Annotated[str, _text("FILE", "Its bearer token.")] = "",
+    prometheus_insecure: Annotated[
+        bool, typer.Option("--prometheus-insecure", help="Do not verify its certificate.")
+    ] = False,
+    algorithm: Annotated[list[Contender] | None, _choice("Repeatable. Default: all.")] = None,
+    mode: Annotated[UpdateMode, _choice("The update mode.")] = UpdateMode.IN_PLACE_OR_RECREATE,
+    goal: Annotated[Goal, _choice("What adaptive favours.")] = Goal.BALANCED,
+    by_workload: Annotated[
+        bool, typer.Option("--by-workload", help="Also score each workload.")
+    ] = False,
+    requests: Annotated[
+        Path | None, _text("FILE", "Write one algorithm's request at each input row, as CSV.")
+    ] = None,
+    html: Annotated[Path | None, _text("FILE", "Write a page with plots.")] = None,
+    output: options.Output = options.Format.TABLE,
+) -> None:
+    """Replay past usage through the recommender and updater, and compare algorithms.
+
+    Give a FILE, --prometheus URL or --example. Nothing in a cluster is changed.
+    """
+    algorithms = [str(name) for name in dict.fromkeys(algorithm or Contender)]
+    if bool(file) + bool(prometheus) + example != 1:
+        raise typer.BadParameter("give one of FILE, --prometheus URL and --example")
+    if namespace and not prometheus:
+        raise typer.BadParameter("it applies only to --prometheus", param_hint="--namespace")
+    if requests and len(algorithms) != 1:
+        raise typer.BadParameter("choose exactly one --algorithm", param_hint="--requests")
+    _check_destinations(file, requests, html)
+
+    from plumb_cli.backtest import files, view
+    from plumb_cli.backtest.example import example_trace
+    from plumb_cli.backtest.prometheus import read_prometheus
+    from plumb_cli.backtest.report import html_report
+    from plumb_cli.backtest.run import run
+    from plumb_cli.backtest.trace import TraceError
+    from plumb_cli.connection import fail
+    from plumb_cli.output import show, warn
+
+    try:
+        if prometheus:
+            trace = read_prometheus(
+                namespace,
+                prometheus_address=prometheus,
+                history_length=history_length,
+                prometheus_bearer_token_file=prometheus_bearer_token_file,
+                prometheus_insecure=str(prometheus_insecure),
+            )
+        else:
+            trace = files.read_trace(file) if file else example_trace()
+    except TraceError as error:
+        fail(str(error))
+    outcomes = [run(trace, name, mode, goal) for name in algorithms]
+    if not any(any(outcome.scores().values()) for outcome in outcomes):
+        warn("warning: nothing was scored, since that takes more than a day of usage")
+    show(view.result(trace, outcomes, str(mode), str(goal), by_workload=by_workload), output)
+    try:
+        if requests:
+            files.write_requests(requests, trace, outcomes[0].requests)
+        if html:
+            page = html_report(trace, outcomes, view.headline(trace, mode, goal))
+            html.write_text(page, encoding="utf-8")
+    except OSError as error:
+        fail(f"cannot write {error.filename or 'the result'}: {error.strerror}")
+
+
+def _check_destinations(file: Path | None, *destinations: Path | None) -> None:
+    taken = [file.resolve()] if file else []
+    for path in filter(None, destinations):
+        if path.resolve() in taken:
+            raise typer.BadParameter(f"{path} is given twice, and would be overwritten")
+        if path.is_dir() or not path.parent.is_dir():
+            raise typer.BadParameter(f"{path} is not a file in an existing folder")
+        taken.append(path.resolve())

@@ -1,0 +1,62 @@
+"""How well requests fitted usage. docs/algorithms.md defines each score."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from plumb_cli.backtest.trace import Trace
+from plumb_common.times import DAY
+from plumb_recommender.model.table import Floats, Indices
+
+
+class Scores(NamedTuple):
+    slack: float
+    over: float
+    episodes: float
+    changes: float
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums for one resource, by workload."""
+
+    step: float
+    steps: Floats
+    requested: Floats
+    unused: Floats
+    over: Floats
+    episodes: Floats
+    changes: Floats
+
+    @classmethod
+    def of(cls, trace: Trace, requests: Floats, resource: int) -> Self:
+        usage, request = trace.usage[:, resource], requests[:, resource]
+        in_force = np.isfinite(request) & (trace.times >= trace.times.min() + DAY)
+        scored = in_force & np.isfinite(usage)
+        over = scored & (usage > request)
+        earlier = np.where(trace.continues, np.roll(request, 1), np.nan)
+        summands = (
+            scored,
+            np.where(scored, request, 0),
+            np.where(scored, np.maximum(request - usage, 0), 0),
+            over,
+            over & ~(np.roll(over, 1) & trace.continues),
+            in_force & np.isfinite(earlier) & (request != earlier),
+        )
+        return cls(trace.step, *(np.bincount(trace.owners, s).astype(float) for s in summands))
+
+    def scores(self, workloads: Indices | None = None) -> Scores | None:
+        """Score all workloads or some. Return None if no step of theirs counts."""
+        chosen = np.arange(len(self.steps)) if workloads is None else workloads
+        chosen = chosen[self.steps[chosen] > 0]
+        if not len(chosen):
+            return None
+        steps = self.steps[chosen].sum()
+        days = steps * self.step / DAY
+        return Scores(
+            slack=float(np.mean(self.unused[chosen] / self.requested[chosen])),
+            over=float(self.over[chosen].sum() / steps),
+            episodes=float(self.episodes[chosen].sum() / days),
+            changes=float(self.changes[chosen].sum() / days),
+        )

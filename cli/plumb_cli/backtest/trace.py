@@ -1,0 +1,69 @@
+"""Past usage, as one run of samples per workload."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from plumb_common.times import MINUTE
+from plumb_recommender.model.table import Floats, Indices, Mask, indices
+
+
+class TraceError(ValueError):
+    """Says what is wrong with the input, and where."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Samples are ordered by workload, then time. Each covers the step that starts at its time."""
+
+    workloads: Sequence[str]
+    owners: Indices  # each sample's position in `workloads`
+    times: Floats
+    usage: Floats  # [sample, resource] in millicores and bytes; NaN is missing
+    input_order: Indices  # the sample of each input row
+
+    @classmethod
+    def of_rows(cls, names: Sequence[str], times: Floats, usage: Floats) -> Self:
+        """Of several rows for one workload and time, the highest usage counts."""
+        workloads = sorted(set(names))
+        positions = {name: position for position, name in enumerate(workloads)}
+        owners = indices([positions[name] for name in names])
+        order = np.lexsort((times, owners))
+        owners, times = owners[order], times[order]
+        distinct = np.append(True, (np.diff(owners) != 0) | (np.diff(times) != 0))
+        input_order = np.empty_like(order)
+        input_order[order] = np.cumsum(distinct) - 1
+        highest = np.fmax.reduceat(usage[order], np.flatnonzero(distinct))
+        return cls(workloads, owners[distinct], times[distinct], highest, input_order)
+
+    @classmethod
+    def of_grid(cls, workloads: Sequence[str], times: Floats, usage: Floats) -> Self:
+        """`usage` is indexed [workload, time, resource]."""
+        owners, columns = np.nonzero(np.isfinite(usage).any(axis=2))
+        names = [workloads[owner] for owner in owners.tolist()]
+        return cls.of_rows(names, times[columns], usage[owners, columns])
+
+    @cached_property
+    def lengths(self) -> Indices:
+        return np.bincount(self.owners)
+
+    @cached_property
+    def starts(self) -> Indices:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def continues(self) -> Mask:
+        """Whether each sample is of the same workload as the one before it."""
+        return np.append(False, np.diff(self.owners) == 0)
+
+    @cached_property
+    def step(self) -> float:
+        """The usual time between two samples of a workload."""
+        spacings = np.diff(self.times)[self.continues[1:]]
+        return float(np.median(spacings)) if len(spacings) else MINUTE
+
+    def samples_of(self, workload: int) -> slice:
+        return slice(self.starts[workload], self.starts[workload] + self.lengths[workload])
