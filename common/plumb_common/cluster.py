@@ -78,6 +78,19 @@ class Cluster:
         for store in self.autoscaler_stores.values():
             yield from (found for found in store if self.scope.includes(found.namespace))
 
+    def targets_of_other_shards(self) -> set[Ref]:
+        """Return the workloads whose pods another shard may change."""
+        scope = self.scope
+        return {
+            found.target
+            for store in self.autoscaler_stores.values()
+            for found in store
+            if not scope.shard.holds(found.namespace)
+            and scope.any_shard_includes(found.namespace)
+            and found.target
+            and found.acts
+        }
+
     def autoscaler(self, key: Ref) -> Autoscaler | None:
         if not self.scope.includes(key.namespace):
             return None

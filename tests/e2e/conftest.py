@@ -12,6 +12,7 @@ from plumb_sandbox import ApiError, FaultProxy, Sandbox
 from plumb_sandbox.sandbox import cancel
 from tests.support import manifests
 from tests.support.cleanup import empty_namespaces, reset_cluster
+from tests.support.stage import PodWatch, Stage
 
 _SANDBOX = pytest.StashKey[Sandbox]()
 _SERVICES = pytest.StashKey[list]()
@@ -126,3 +127,36 @@ async def webhook_lease(api):
 async def proxy(sandbox):
     async with FaultProxy(sandbox) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+async def pod_watch(api):
+    watch = PodWatch()
+    running = asyncio.create_task(watch.run(api))
+    yield watch
+    await cancel(running)
+
+
+@pytest.fixture
+def stage(sandbox, namespace, pod_watch):
+    return Stage(sandbox, namespace, pod_watch)
+
+
+@pytest.fixture(scope="module")
+async def scenarios(request, sandbox, new_namespace, pod_watch, updater):
+    """Start every selected `concurrent` test of the module."""
+
+    async def play(item):
+        namespace = await new_namespace(item.name.removeprefix("test_"))
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        await item.function.scenario(Stage(sandbox, namespace, pod_watch, updater), **params)
+
+    tasks = {
+        item.nodeid: asyncio.create_task(play(item))
+        for item in request.session.items
+        if item.module is request.module and hasattr(item.function, "scenario")
+    }
+    yield tasks
+    for task in tasks.values():
+        task.cancel()
+    await asyncio.gather(*tasks.values(), return_exceptions=True)

@@ -15,12 +15,15 @@ _WOKEN_AT_ONCE = 50
 
 class Allowances:
     def __init__(self, flags: UpdaterFlags) -> None:
+        shard = flags.scope.shard
         self.budget = ClusterBudget(
-            flags.cluster_disruption_fraction, flags.cluster_disruption_minimum
+            flags.cluster_disruption_fraction, flags.cluster_disruption_minimum, shard
         )
         self._rate_limited = flags.eviction_rate_limit > 0
         self._buckets = {
-            reason: TokenBucket(flags.eviction_rate_limit, flags.eviction_rate_burst)
+            reason: TokenBucket(
+                flags.eviction_rate_limit / shard.count, shard.share_of(flags.eviction_rate_burst)
+            )
             for reason in (Reason.EVICTION_RATE, Reason.RESIZE_RATE)
         }
         # First come, first served; waking all of them for each free slot would be a stampede.

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -90,9 +90,20 @@ class Controller:
                 pods = self._cluster.ownership.pods_of(autoscaler)
                 self._reconciler.allowances.budget.recall(pods, time.time())
             await pacer.breathe()
+        # Under an earlier count, this shard's part of the budget may have been spent elsewhere.
+        async for pods in self._pods_of_other_shards():
+            self._reconciler.allowances.budget.recall(pods, time.time())
+
+    async def _pods_of_other_shards(self) -> AsyncIterator[list[Pod]]:
+        pacer = Pacer()
+        for target in self._cluster.targets_of_other_shards():
+            yield [pod for pod in self._cluster.ownership.pods_under(target) if not pod.finished]
+            await pacer.breathe()
 
     async def _sweep(self) -> None:
         began, pacer = time.monotonic(), Pacer()
+        counts = [len(pods) async for pods in self._pods_of_other_shards()]
+        self._reconciler.allowances.budget.pods_of_other_shards = sum(counts)
         changes, self._constrained_since = self._constrained_since, {}
         for autoscaler in list(self._cluster.autoscalers()):
             if self._is_due(autoscaler.key, changes):

@@ -42,3 +42,8 @@ class UpdaterFlags(ElectedServiceFlags, SizingFlags, DisruptionSettings, UpdateR
     admission_controller_status_lease_timeout: float = flag(
         interval, "1m", "How long that Lease stays fresh"
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.cluster_disruption_minimum < self.shards:
+            raise ValueError("--cluster-disruption-minimum is split, so must be at least --shards")

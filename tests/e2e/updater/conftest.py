@@ -3,22 +3,8 @@ import asyncio
 import pytest
 
 from plumb_sandbox import ADMISSION, UPDATER
-from plumb_sandbox.sandbox import cancel
 from tests.support import webhook
-from tests.support.stage import PodWatch, Stage, Sweeps
-
-
-@pytest.fixture(scope="module")
-async def pod_watch(api):
-    watch = PodWatch()
-    running = asyncio.create_task(watch.run(api))
-    yield watch
-    await cancel(running)
-
-
-@pytest.fixture
-def stage(sandbox, namespace, pod_watch):
-    return Stage(sandbox, namespace, pod_watch)
+from tests.support.stage import Sweeps
 
 
 @pytest.fixture(scope="module")
@@ -37,23 +23,3 @@ async def updater(api, launch_for_module, new_namespace):
     )
     await webhook.until_sized(api, await webhook.sizable_pod(api, await new_namespace("probe")))
     return Sweeps(service)
-
-
-@pytest.fixture(scope="module")
-async def scenarios(request, sandbox, new_namespace, pod_watch, updater):
-    """Start every selected `concurrent` test of the module."""
-
-    async def play(item):
-        namespace = await new_namespace(item.name.removeprefix("test_"))
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        await item.function.scenario(Stage(sandbox, namespace, pod_watch, updater), **params)
-
-    tasks = {
-        item.nodeid: asyncio.create_task(play(item))
-        for item in request.session.items
-        if item.module is request.module and hasattr(item.function, "scenario")
-    }
-    yield tasks
-    for task in tasks.values():
-        task.cancel()
-    await asyncio.gather(*tasks.values(), return_exceptions=True)

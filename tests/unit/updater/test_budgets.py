@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from plumb_common.objects.pod import Phase
+from plumb_common.shard import Shard
 from plumb_updater.decide import Ledger, Reason, Verb
 from plumb_updater.decide.cluster_budget import ClusterBudget
 from tests.support.manifests import container
@@ -138,3 +139,10 @@ def test_no_order_of_passes_lag_and_restarts_exceeds_the_tolerance(replicas, tol
             world.ledger = Ledger()
         assert len(unseen) + len(starting) <= max(math.floor(replicas * tolerance), 1)
     assert world.steps() == {}
+
+
+def test_shards_split_the_budget_of_the_whole_cluster_however_its_pods_are_spread():
+    budgets = [ClusterBudget(0.005, 20, Shard(index, 2)) for index in range(2)]
+    for budget, own in zip(budgets, (100, 10_100), strict=True):
+        budget.managed_pods, budget.pods_of_other_shards = own, 10_200 - own
+    assert [budget.left(0) for budget in budgets] == [26, 25]

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 
 from plumb_common.objects.pod import Pod
+from plumb_common.shard import Shard
 from plumb_common.sizing.annotations import IN_PLACE_UPDATED, UPDATES
 from plumb_common.times import MINUTE
 
@@ -12,18 +13,24 @@ WINDOW = MINUTE
 
 
 class ClusterBudget:
-    """Allows a share of the managed pods to be disrupted in any one minute, and at least a few."""
+    """Allows a share of the managed pods to be disrupted in any one minute, and at least a few.
 
-    def __init__(self, fraction: float, minimum: int) -> None:
+    Each shard has an equal part of that.
+    """
+
+    def __init__(self, fraction: float, minimum: int, shard: Shard = Shard()) -> None:
         self.managed_pods = 0
+        self.pods_of_other_shards = 0
+        self._shard = shard
         self._fraction = fraction
         self._minimum = minimum
         self._spent: list[float] = []
 
     def left(self, now: float) -> int:
         del self._spent[: bisect.bisect_right(self._spent, now - WINDOW)]
-        size = max(math.floor(self._fraction * self.managed_pods), self._minimum)
-        return max(size - len(self._spent), 0)
+        pods = self.managed_pods + self.pods_of_other_shards
+        size = max(math.floor(self._fraction * pods), self._minimum)
+        return max(self._shard.share_of(size) - len(self._spent), 0)
 
     def spend(self, at: float) -> None:
         bisect.insort(self._spent, at)
