@@ -1,6 +1,7 @@
 """Reaches the cluster as kubectl would, and says in one line what to do when that fails."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -40,6 +41,8 @@ class Connection:
                     fail(advice(error, client.host))
 
         configure_logging(0)
+        # The library logs a credential plugin's failure before raising it.
+        logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
         try:
             return asyncio.run(connected())
         except CredentialsError as error:

@@ -15,13 +15,29 @@ class Format(StrEnum):
     CSV = "csv"
 
 
+def _context_names(ctx: typer.Context) -> list[str]:
+    from kubernetes_asyncio.config import ConfigException, list_kube_config_contexts
+
+    try:
+        contexts, _ = list_kube_config_contexts(ctx.params.get("kubeconfig") or None)
+    except ConfigException:
+        return []
+    return [context["name"] for context in contexts]
+
+
 Kubeconfig: TypeAlias = Annotated[
     str,
     typer.Option("--kubeconfig", metavar="FILE", help="Use this kubeconfig.", show_default=False),
 ]
 Context: TypeAlias = Annotated[
     str,
-    typer.Option("--context", metavar="NAME", help="Use this context of it.", show_default=False),
+    typer.Option(
+        "--context",
+        metavar="NAME",
+        help="Use this context of it.",
+        show_default=False,
+        autocompletion=_context_names,
+    ),
 ]
 Namespace: TypeAlias = Annotated[
     str,

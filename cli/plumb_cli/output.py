@@ -3,11 +3,14 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import yaml
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -16,6 +19,10 @@ from plumb_cli.options import Format
 WIDTH = 100
 
 Cell: TypeAlias = str | int | float | None
+
+
+class Alert(str):
+    """A cell that is red where there is colour."""
 
 
 class Column(NamedTuple):
@@ -55,6 +62,17 @@ def warn(message: str) -> None:
     print(_printable(" ".join(message.split())), file=sys.stderr)
 
 
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Show a bar on standard error, if that is a terminal. Call the result with each advance."""
+    columns = title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        yield partial(bar.advance, bar.add_task(title, total=total))
+
+
 def _print_page(blocks: Iterable[Table | str]) -> None:
     console = Console(highlight=False)  # It heeds NO_COLOR by itself.
     console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
@@ -67,14 +85,18 @@ def _print_page(blocks: Iterable[Table | str]) -> None:
 def _rich(table: Table) -> RichTable:
     drawn = RichTable(box=None, pad_edge=False, header_style="bold")
     for title, numeric in table.columns:
-        drawn.add_column(_text(title), justify="right" if numeric else "left", overflow="fold")
+        # Where room is short, names are folded and numbers stay whole.
+        drawn.add_column(
+            _text(title), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric
+        )
     for row in table.rows:
         drawn.add_row(*map(_text, row))
     return drawn
 
 
 def _text(cell: Cell) -> Text:
-    return Text("-" if cell is None else _printable(str(cell)))
+    style = "red" if isinstance(cell, Alert) else ""
+    return Text("-" if cell is None else _printable(str(cell)), style)
 
 
 def _printable(text: str) -> str:

@@ -1,0 +1,58 @@
+"""Checks the options of `plumb report` before any slow work begins."""
+
+from difflib import get_close_matches
+from pathlib import Path
+
+from typer import BadParameter
+
+from plumb_cli.options import parse_options
+from plumb_cli.report.past import PastFlags
+from plumb_cli.selector import LabelQuery
+from plumb_common.flags import declared_flags
+
+_MOST_POINTS = 50_000
+# The report always uses the classic algorithm; `plumb backtest` compares the others.
+_UNSETTABLE = ("algorithm", "goal", "prometheus-address")
+
+
+def label_query(selector: str) -> LabelQuery:
+    try:
+        return LabelQuery.parse(selector)
+    except ValueError as error:
+        raise BadParameter(str(error), param_hint="--selector") from error
+
+
+def past_flags(url: str | None, assignments: list[str], **options: str | None) -> PastFlags | None:
+    given = {name: value for name, value in options.items() if value is not None}
+    if url is None:
+        if names := [*given, *["set"] * bool(assignments)]:
+            raise BadParameter(
+                "it needs --prometheus", param_hint=f"--{names[0]}".replace("_", "-")
+            )
+        return None
+    values = {"history_resolution": "5m", **dict(map(_assignment, assignments)), **given}
+    flags = parse_options(PastFlags, prometheus_address=url, **values)
+    if flags.history_length / flags.history_resolution > _MOST_POINTS:
+        raise BadParameter(
+            f"that is over {_MOST_POINTS:,} points; raise --history-resolution",
+            param_hint="--history-length",
+        )
+    return flags
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.removeprefix("--").partition("=")
+    known = [each for each, _ in declared_flags(PastFlags) if each not in _UNSETTABLE]
+    if name not in known:
+        guess = "".join(f"; did you mean {each}?" for each in get_close_matches(name, known, 1))
+        raise BadParameter(f"{name!r} is not a flag that applies here{guess}", param_hint="--set")
+    if not equals:
+        raise BadParameter(f"write it like {name}=VALUE", param_hint="--set")
+    return name.replace("-", "_"), value
+
+
+def check_destinations(html: Path | None, patches: Path | None) -> None:
+    if html and (html.is_dir() or not html.parent.is_dir()):
+        raise BadParameter(f"{html} is not a file in an existing folder", param_hint="--html")
+    if patches and patches.exists() and not patches.is_dir():
+        raise BadParameter(f"{patches} is not a folder", param_hint="--patches")

@@ -1,0 +1,107 @@
+"""The options of `plumb report`. The work is imported only when the command runs."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from plumb_cli import options
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+def report(
+    prometheus: Annotated[
+        str | None, _text("URL", "Recommend from this Prometheus; needs nothing installed.")
+    ] = None,
+    html: Annotated[
+        Path | None, _text("FILE", "Also write a page to sort, filter and see plots in.")
+    ] = None,
+    patches: Annotated[Path | None, _text("DIR", "Also write Kustomize patches.")] = None,
+    cpu_price: Annotated[str | None, _text("PRICE", "Of a core for an hour (0.03).")] = None,
+    memory_price: Annotated[str | None, _text("PRICE", "Of a GiB for an hour (0.004).")] = None,
+    currency: Annotated[str | None, _text("SIGN", "What to write before money ($).")] = None,
+    history_length: Annotated[str | None, _text("TIME", "Read this far back (8d).")] = None,
+    history_resolution: Annotated[str | None, _text("TIME", "Time between points (5m).")] = None,
+    prometheus_bearer_token_file: Annotated[
+        str | None, _text("FILE", "Holds a bearer token for Prometheus.")
+    ] = None,
+    username: Annotated[
+        str | None, _text("NAME", "Basic auth for Prometheus, with $PROMETHEUS_PASSWORD.")
+    ] = None,
+    prometheus_insecure: Annotated[
+        bool, typer.Option("--prometheus-insecure", help="Do not verify its certificate.")
+    ] = False,
+    recommender_flags: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="FLAG=VALUE",
+            help="A recommender flag, such as target-cpu-percentile=0.95. Repeatable.",
+            show_default=False,
+        ),
+    ] = None,
+    kubeconfig: options.Kubeconfig = "",
+    context: options.Context = "",
+    namespace: options.Namespace = "",
+    all_namespaces: options.AllNamespaces = False,
+    selector: options.Selector = "",
+    output: options.Output = options.Format.TABLE,
+) -> None:
+    """Show what can be reclaimed, and what is at risk.
+
+    Sets each workload's requests against its usage and its recommendation. Those come from the
+    metrics API and the autoscalers, or with --prometheus from past usage. It only reads.
+    """
+    from plumb_cli.connection import Connection, fail
+    from plumb_cli.output import show, warn
+    from plumb_cli.report import arguments
+    from plumb_cli.report.folder import OccupiedError, check_folder, write_patches
+    from plumb_cli.report.gather import gather
+    from plumb_cli.report.page import report_page
+    from plumb_cli.report.totals import Prices
+    from plumb_cli.report.view import report_result
+
+    query = arguments.label_query(selector)
+    prices = options.parse_options(
+        Prices, cpu_price=cpu_price, memory_price=memory_price, currency=currency
+    )
+    past = arguments.past_flags(
+        prometheus,
+        recommender_flags or [],
+        history_length=history_length,
+        history_resolution=history_resolution,
+        prometheus_bearer_token_file=prometheus_bearer_token_file,
+        username=username,
+        prometheus_insecure="true" if prometheus_insecure else None,
+    )
+    arguments.check_destinations(html, patches)
+    connection = Connection(kubeconfig, context)
+    try:
+        if patches:
+            check_folder(patches)
+        found = connection.run(
+            lambda client: gather(
+                client,
+                connection.namespace(namespace, everywhere=all_namespaces),
+                query,
+                prices,
+                past,
+            )
+        )
+        # The files come first, so that a closed pipe such as `| head` cannot cost them.
+        messages = [f"warning: {warning}" for warning in found.warnings]
+        if html:
+            html.write_text(report_page(found), encoding="utf-8")
+            messages.append(f"Page written: {html}")
+        if patches:
+            messages += write_patches(patches, found.findings)
+    except OccupiedError as error:
+        fail(str(error))
+    except OSError as error:
+        fail(f"cannot write {error.filename or 'the result'}: {error.strerror}")
+    show(report_result(found), output)
+    for message in messages:
+        warn(message)

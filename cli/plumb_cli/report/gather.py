@@ -1,0 +1,136 @@
+"""Reads what `plumb report` reports on, and makes do without what the user may not read."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from plumb_cli.connection import fail, load, load_if_allowed
+from plumb_cli.report.evidence import Evidence, Present, Readings
+from plumb_cli.report.findings import examine
+from plumb_cli.report.past import PastFlags
+from plumb_cli.report.prometheus import read_past
+from plumb_cli.report.subjects import subjects_of
+from plumb_cli.report.totals import Prices, Report, most_reclaimable_first
+from plumb_cli.selector import LabelQuery
+from plumb_common.cluster import Cluster
+from plumb_common.kube.client import Client, Page
+from plumb_common.kube.errors import ApiError, MissingCrdError
+from plumb_common.kube.informer import Informer
+from plumb_common.kube.owners import OwnerResolver
+from plumb_common.objects.meta import Resource, group_path
+from plumb_common.objects.namespace import NAMESPACES
+from plumb_common.quantity import RESOURCES, parse_amount
+from plumb_common.settings import Settings
+from plumb_common.sizing.context import SizingContext, SizingFlags
+from plumb_common.store import Store
+from plumb_recommender.model.samples import PodUsage
+from plumb_recommender.prometheus.client import PrometheusError
+
+_POD_METRICS = Resource("metrics.k8s.io/v1beta1", "pods", "PodMetrics")
+_PROMETHEUS_FIXES = {
+    "Unauthorized": "Give --prometheus-bearer-token-file, or --username and $PROMETHEUS_PASSWORD.",
+    "Unreachable": "Check the URL. One inside the cluster needs kubectl port-forward.",
+    "NoSeries": "Choose the Prometheus that scrapes the kubelets, or name its labels with --set.",
+    "QueryFailed": "Check the URL, or ask for less with --history-length.",
+}
+
+
+async def gather(
+    client: Client, namespace: str, query: LabelQuery, prices: Prices, past: PastFlags | None
+) -> Report:
+    cluster = Cluster(Settings.from_flags(past))
+    context = SizingContext(cluster, SizingFlags())
+    warnings = await _fill(client, context, namespace)
+    subjects, now = subjects_of(cluster, query), time.time()
+
+    evidence: Evidence
+    if past:
+        try:
+            evidence = await read_past(cluster, subjects, past, now)
+        except PrometheusError as error:
+            fail(f"{str(error).rstrip('.')}. {_PROMETHEUS_FIXES.get(error.reason, '')}")
+    else:
+        readings: Readings = {}
+        try:
+            readings = await _read_usage(client, namespace)
+        except (ApiError, ValueError) as error:
+            warnings.append(_without_usage(error))
+        evidence = Present(cluster, readings)
+        if not any(cluster.autoscalers()) and not await _is_served(client, cluster.vpas):
+            warnings.append(
+                "the VerticalPodAutoscaler CRD is not installed. For recommendations, "
+                "give --prometheus URL or install Plumb's Helm chart."
+            )
+    findings = (examine(context, evidence, subject, now) for subject in subjects)
+    history = past.history_length if past else 0
+    return Report(
+        most_reclaimable_first(findings, prices), prices, namespace, now, history, warnings
+    )
+
+
+async def _fill(client: Client, context: SizingContext, namespace: str) -> list[str]:
+    """Return warnings."""
+    cluster = context.cluster
+    essential = (cluster.pods, cluster.workloads["Deployment"], cluster.workloads["ReplicaSet"])
+    for needed in essential:
+        await load(Informer[Any](client, needed, namespace))
+    others = [store for store in (*cluster.stores, *context.stores) if store not in essential]
+    allowed = await asyncio.gather(*(_fill_optional(client, s, namespace) for s in others))
+    await OwnerResolver(client, cluster).sweep()
+    denied = [s.kind.resource.plural for s, ok in zip(others, allowed, strict=True) if not ok]
+    warning = f"not taken into account, since you may not read them: {', '.join(denied)}"
+    return [warning] if denied else []
+
+
+async def _fill_optional(client: Client, store: Store[Any], namespace: str) -> bool:
+    """Return False if something exists that the user may not read."""
+    if namespace and store.kind is NAMESPACES:  # A Role can grant this, but not the list.
+        try:
+            store.put(NAMESPACES.decode(await client.get(NAMESPACES.resource.path(name=namespace))))
+        except ApiError as error:
+            if error.not_found:
+                fail(f"there is no namespace {namespace}. Choose another with -n, or all with -A.")
+            if not error.forbidden:
+                raise
+            return False
+        return True
+    with suppress(MissingCrdError):
+        if not await load_if_allowed(Informer(client, store, namespace)):
+            return not await _is_served(client, store)
+    return True
+
+
+async def _is_served(client: Client, store: Store[Any]) -> bool:
+    """Ask discovery, which is open to all: a list is forbidden even if its kind does not exist."""
+    resource = store.kind.resource
+    listing = await client.get_if_exists(group_path(resource.api_version)) or b"{}"
+    served = msgspec.json.decode(listing).get("resources", ())
+    return any(found["name"] == resource.plural for found in served)
+
+
+async def _read_usage(client: Client, namespace: str) -> Readings:
+    body = await client.get(_POD_METRICS.path(namespace), timeout=60, retries=1)
+    readings = {}
+    for item in msgspec.json.decode(body, type=Page).items or ():
+        with suppress(ValueError):  # That pod is shown without usage.
+            pod = msgspec.json.decode(item, type=PodUsage)
+            for container in pod.containers or ():
+                quantities = zip(
+                    RESOURCES, (container.usage.cpu, container.usage.memory), strict=True
+                )
+                readings[pod.metadata.namespace, pod.metadata.name, container.name] = {
+                    name: float(parse_amount(name, q)) for name, q in quantities if q is not None
+                }
+    return readings
+
+
+def _without_usage(error: Exception) -> str:
+    why = f"the metrics API failed: {error}. Check metrics-server"
+    if isinstance(error, ApiError) and error.not_found:
+        why = "the cluster has no metrics API. Install metrics-server"
+    elif isinstance(error, ApiError) and error.forbidden:
+        why = "you may not list pods.metrics.k8s.io. Ask for that permission"
+    return f"no usage is shown, since {why}, or give --prometheus URL."
