@@ -64,23 +64,26 @@ class Advice:
     def advise(self, rows: Indices, now: Now, held: Floats | float = 0) -> None:
         """Work out `values` from the histories and the other columns. None goes below `held`."""
         histories, published = self.fleet.histories, self.table["published"][rows]
-        estimated = estimate(histories, rows, now)
-        measured = estimated.known.any(axis=1)
-        self.table["low_confidence"][rows] = measured & _unsure(estimated.confidence)
-        # An adaptive target is already held still, so its bounds leave the updater no leeway.
         targets = adaptive_targets(histories, rows, self.table["in_place"][rows] > 0, now)
-        self.table["adaptive"][rows] = targets > 0
-        bounds = np.where(targets[:, :, None] > 0, targets[:, :, None], estimated.with_oom_floor)
+        # An adaptive target is already held still, so its bounds leave the updater no leeway.
+        bounds, known = np.repeat(targets[:, :, None], 3, axis=2), targets > 0
+        self.table["adaptive"][rows] = known
+        if (classic := ~known.all(axis=1)).any():
+            estimated = estimate(histories, rows[classic], now)
+            bounds[~known] = estimated.with_oom_floor[~known[classic]]
+            known[classic] |= estimated.known
+        unsure = _unsure(confidence_of(histories, rows))
+        self.table["low_confidence"][rows] = known.any(axis=1) & unsure
         fresh = finish(histories, rows, np.maximum(bounds, held)).values
 
         # No data is no reason to change anything, except to stay within the policy.
         offered = published[:, :, TARGET, None] > 0
         published[:, :, :UNCAPPED] = cap(histories, rows, published[:, :, :UNCAPPED]) * offered
-        values = np.where(estimated.known[:, :, None], fresh, published)
+        values = np.where(known[:, :, None], fresh, published)
         values *= histories.tuning["controlled"][rows, :, None]
         self.table["values"][rows] = values
 
-        target, has_peaks = values[:, ON_MEMORY, TARGET], estimated.known[:, ON_MEMORY]
+        target, has_peaks = values[:, ON_MEMORY, TARGET], known[:, ON_MEMORY]
         kept = self.table["published_floor"][rows]
         floors = np.where(has_peaks, recent_peaks(histories, rows, now), kept)
         self.table["limit_floor"][rows] = floors * ((floors > target) & (target > 0))
