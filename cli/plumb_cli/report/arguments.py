@@ -31,7 +31,12 @@ def past_flags(url: str | None, assignments: list[str], **options: str | None) -
             )
         return None
     values = {"history_resolution": "5m", **dict(map(_assignment, assignments)), **given}
-    flags = parse_options(PastFlags, prometheus_address=url, **values)
+    try:
+        flags = parse_options(PastFlags, prometheus_address=url, **values)
+    except BadParameter as error:
+        if error.param_hint == "--prometheus-address":
+            error.param_hint = "--prometheus"
+        raise
     if flags.history_length / flags.history_resolution > _MOST_POINTS:
         raise BadParameter(
             f"that is over {_MOST_POINTS:,} points; raise --history-resolution",

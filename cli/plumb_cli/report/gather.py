@@ -75,8 +75,13 @@ async def _fill(client: Client, context: SizingContext, namespace: str) -> list[
     """Return warnings."""
     cluster = context.cluster
     essential = (cluster.pods, cluster.workloads["Deployment"], cluster.workloads["ReplicaSet"])
-    for needed in essential:
-        await load(Informer[Any](client, needed, namespace))
+    try:
+        for needed in essential:
+            await load(Informer[Any](client, needed, namespace))
+    except ApiError as error:
+        if error.forbidden and not namespace:
+            fail(f"{error.message}. Ask for that permission, or keep to one namespace with -n.")
+        raise
     others = [store for store in (*cluster.stores, *context.stores) if store not in essential]
     allowed = await asyncio.gather(*(_fill_optional(client, s, namespace) for s in others))
     await OwnerResolver(client, cluster).sweep()
