@@ -13,12 +13,14 @@ from plumb_cli.backtest.command import backtest
 from plumb_cli.capacity.command import capacity
 from plumb_cli.demo.command import demo
 from plumb_cli.doctor.command import doctor
+from plumb_cli.explain.command import explain
 from plumb_cli.report.command import report
 from plumb_cli.sandbox.command import sandbox
 
 COMMANDS = (
     backtest,
     report,
+    explain,
     doctor,
     capacity,
     demo,

@@ -9,9 +9,11 @@ from plumb_common.kube.informer import Informer
 from plumb_common.model import ANY_CONTAINER, Autoscaler, UpdateMode
 from plumb_common.objects.hpa import HPAS, Hpa
 from plumb_common.objects.meta import Ref
+from plumb_common.objects.namespace import NAMESPACES
 from plumb_common.settings import PREFIX
 from plumb_common.store import Store
 from plumb_recommender.model import conditions as recommender
+from plumb_recommender.namespaces.wishes import ENABLED_LABEL, wish_of
 from plumb_updater.decide import conditions as updater
 from plumb_updater.decide.backoff import UPDATE_BACKOFF
 
@@ -84,6 +86,18 @@ def _conflict(cluster: Cluster, autoscaler: Autoscaler, hpa: Hpa, resource: str)
     if cluster.settings_of(autoscaler).general.override_hpa:
         return warning(f"{message}. {PREFIX}override-hpa lets them work against each other", fix)
     return failed(f"{message}, so Plumb leaves {resource} as it is", fix)
+
+
+async def namespaces(subject: Subject) -> AsyncIterator[Finding]:
+    store = Store(NAMESPACES)
+    await load(Informer(subject.client, store, params={"labelSelector": ENABLED_LABEL}))
+    wishes = {each.name: wish_of(each) for each in store if subject.namespace in ("", each.name)}
+    for name, wish in wishes.items():
+        if wish.problem:
+            fix = f"Correct it with `kubectl label --overwrite namespace {name}`"
+            yield failed(f"Namespace {name}: {wish.problem}", fix)
+    count = sum(wish.creates for wish in wishes.values())
+    yield ok(f"No namespace has a wrong label ({count} get a VPA for every workload)")
 
 
 async def conditions(subject: Subject) -> AsyncIterator[Finding]:

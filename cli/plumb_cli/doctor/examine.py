@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
 
 from plumb_cli.connection import load
 from plumb_cli.doctor import autoscalers, permissions, platform, services, webhook
@@ -12,6 +13,7 @@ from plumb_common.kube.client import Client
 from plumb_common.kube.errors import ApiError
 from plumb_common.kube.informer import Informer
 from plumb_common.settings import Settings
+from plumb_common.shard import Shard
 
 CHECKS: Mapping[str, Check] = {
     "crds": platform.crds,
@@ -25,6 +27,7 @@ CHECKS: Mapping[str, Check] = {
     "upstream": services.upstream,
     "overlaps": autoscalers.overlaps,
     "hpas": autoscalers.hpas,
+    "namespaces": autoscalers.namespaces,
     "conditions": autoscalers.conditions,
 }
 
@@ -41,7 +44,7 @@ async def _snapshot(
     client: Client, installation: Installation, namespace: str
 ) -> Cluster | ApiError:
     flags = installation.updaters[0].flags
-    cluster = Cluster(Settings.from_flags(flags), flags.scope)
+    cluster = Cluster(Settings.from_flags(flags), replace(flags.scope, shard=Shard()))
     try:
         await load(*(Informer(client, s, namespace) for s in cluster.autoscaler_stores.values()))
         targeted = {found.target.kind for found in cluster.autoscalers() if found.target}

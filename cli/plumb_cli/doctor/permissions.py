@@ -63,15 +63,16 @@ def _of_every_service(service: Service[ServiceFlags]) -> Iterator[Permission]:
         yield from _may("patch", VPA, flags.vpa_object_namespace, part="status")
         if flags.leader_elect:
             namespace = flags.leader_elect_resource_namespace or service.home
-            yield from _may("get patch", LEASES, namespace, flags.leader_elect_resource_name)
-            yield from _may("create", LEASES, namespace)
+            lease = flags.scope.shard.lease_name(flags.leader_elect_resource_name)
+            yield from _may("get patch", LEASES, namespace, lease)
+            yield from _may("create list" if flags.shards > 1 else "create", LEASES, namespace)
 
 
 def _of_recommender(service: Service[RecommenderFlags]) -> Iterator[Permission]:
     flags, scope = service.flags, service.flags.vpa_object_namespace
-    yield from _may("get patch", VPA, scope)
+    yield from _may("get create patch delete", VPA, scope)
     yield from _may("get list watch create patch delete", CHECKPOINT, scope)
-    yield from _may("list watch", _EVENTS, scope)
+    yield from _may("list watch create", _EVENTS, scope)
     group, names = "metrics.k8s.io", ["pods"]
     if flags.use_external_metrics:
         group = f"external.{group}"

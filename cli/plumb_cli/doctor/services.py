@@ -32,6 +32,7 @@ from plumb_common.model import DEFAULT_RECOMMENDER
 from plumb_common.runtime.common_flags import ElectedServiceFlags
 from plumb_common.sizing.context import SizingFlags
 from plumb_common.times import format_duration
+from plumb_updater.flags import UpdaterFlags
 
 # Between this machine and the node that renews a Lease.
 _CLOCK_SKEW = 15.0
@@ -55,8 +56,9 @@ async def services(subject: Subject) -> AsyncIterator[Finding]:
     for service in installation.deployed:
         for finding in _health(service):
             yield finding
-    for finding in _disagreements(installation):
-        yield finding
+    for updater in installation.updaters:
+        for finding in _disagreements(installation, updater):
+            yield finding
     yield ok(f"Ready: {', '.join(str(service.deployed) for service in installation.deployed)}")
 
 
@@ -86,8 +88,8 @@ def _health(service: Service[Any]) -> Iterator[Finding]:
         )
 
 
-def _disagreements(installation: Installation) -> Iterator[Finding]:
-    updater, webhook = installation.updaters[0], installation.webhook
+def _disagreements(installation: Installation, updater: Service[UpdaterFlags]) -> Iterator[Finding]:
+    webhook = installation.webhook
     if installation.lacks(installation.recommenders[0]):
         yield warning("No recommender is installed", f"{UPGRADE} and recommender.enabled=true")
     if updater.deployed and not webhook.deployed:
@@ -110,12 +112,15 @@ async def leases(subject: Subject) -> AsyncIterator[Finding]:
         yield subject.without_deployments()
         return
     updater, webhook = installation.updaters[0], installation.webhook
-    elected: list[Service[ElectedServiceFlags]] = [*installation.recommenders, updater]
+    elected: list[Service[ElectedServiceFlags]] = [
+        *installation.recommenders,
+        *installation.updaters,
+    ]
     wanted: list[tuple[Service[Any], tuple[str, str], float]] = []
     for service in elected:
         if (flags := service.flags).leader_elect:
             namespace = flags.leader_elect_resource_namespace or service.home
-            lease = namespace, flags.leader_elect_resource_name
+            lease = namespace, flags.scope.shard.lease_name(flags.leader_elect_resource_name)
             wanted.append((service, lease, flags.leader_elect_lease_duration + _CLOCK_SKEW))
     if not installation.lacks(webhook):
         lease = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from plumb_cli.doctor.findings import Finding, Status
-from plumb_cli.output import Cell, Column, Result, Table
+from plumb_cli.output import Alert, Cell, Column, Result, Table
 
 Findings: TypeAlias = Mapping[str, Sequence[Finding]]  # by check, the worst first
 
@@ -38,7 +38,11 @@ def doctor_result(findings: Findings) -> Result:
 def _lines(findings: Findings) -> Iterator[Sequence[Cell]]:
     for check, found in findings.items():
         for index, (status, message, fix) in enumerate(found[:_MOST_SHOWN]):
-            yield "" if index else check, "FAILED" if status is Status.FAILED else status, message
+            yield (
+                "" if index else check,
+                Alert("FAILED") if status is Status.FAILED else status,
+                message,
+            )
             if fix:
                 yield "", "", f"Fix: {fix}"
         if len(found) > _MOST_SHOWN:

@@ -202,6 +202,17 @@ async def test_overlapping_autoscalers_and_hpa_conflicts(api, doctor):
     assert "does not exist" in findings["conditions"][0].message
 
 
+async def test_a_wrong_namespace_label(api, doctor):
+    def label(value):
+        labels = {"plumb.autoscaling/enabled": value}
+        return api.patch("Namespace", SHOP, None, {"metadata": {"labels": labels}})
+
+    await label("yes")
+    findings = await doctor()
+    await label(None)
+    assert_failed(findings, "namespaces", "'yes' is not true or false", "kubectl label")
+
+
 async def test_a_missing_permission_is_named(api, doctor):
     role = await api.get("ClusterRole", f"doctor-{UPDATER}")
     rules = [rule for rule in role["rules"] if rule["resources"] != ["pods/eviction"]]

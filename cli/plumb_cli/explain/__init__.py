@@ -1,0 +1,1 @@
+"""`plumb explain`: how each number came about, and what happens to each pod next."""

@@ -1,0 +1,49 @@
+"""The options of `plumb explain`. The work is imported only when the command runs."""
+
+from typing import Annotated
+
+import typer
+
+from plumb_cli import options
+
+
+def explain(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="An autoscaler or its workload, like web, vpa/web or deployment/web.",
+            show_default=False,
+        ),
+    ],
+    container: Annotated[
+        str,
+        typer.Option(
+            "--container",
+            "-c",
+            metavar="NAME",
+            help="Show this container only.",
+            show_default=False,
+        ),
+    ] = "",
+    pod: Annotated[
+        str, typer.Option(metavar="NAME", help="Show this pod only.", show_default=False)
+    ] = "",
+    kubeconfig: options.Kubeconfig = "",
+    context: options.Context = "",
+    namespace: options.Namespace = "",
+    output: options.Output = options.Format.TABLE,
+) -> None:
+    """Show how each recommendation came about, and what the updater will do to each pod."""
+    from plumb_cli.connection import Connection
+    from plumb_cli.explain.gather import gather
+    from plumb_cli.explain.view import explain_result
+    from plumb_cli.output import show
+
+    connection = Connection(kubeconfig, context)
+    explanation = connection.run(
+        lambda client: gather(
+            client, connection.namespace(namespace, everywhere=False), name, container, pod
+        )
+    )
+    show(explain_result(explanation), output)

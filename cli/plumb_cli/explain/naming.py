@@ -1,0 +1,46 @@
+"""Finds the autoscaler that a user means."""
+
+from difflib import get_close_matches
+
+from plumb_cli.connection import fail
+from plumb_common.cluster import Cluster
+from plumb_common.model import Autoscaler
+from plumb_common.objects.meta import Ref
+
+_SHORT_KINDS = {
+    "vpa": "verticalpodautoscaler",
+    "kvpa": "katalystverticalpodautoscaler",
+    "deploy": "deployment",
+    "sts": "statefulset",
+    "ds": "daemonset",
+    "rs": "replicaset",
+    "rc": "replicationcontroller",
+    "cj": "cronjob",
+}
+
+
+def autoscaler_named(cluster: Cluster, namespace: str, text: str) -> Autoscaler:
+    """An autoscaler's own name wins over a workload's, unless a kind is given as to kubectl."""
+    kind, _, name = text.strip().lower().rpartition("/")
+    kind = kind.partition(".")[0]
+    kind = _SHORT_KINDS.get(kind, kind).removesuffix("s")
+
+    def is_meant(ref: Ref | None) -> bool:
+        return bool(ref and ref.name == name and kind in ("", ref.kind.lower().removesuffix("s")))
+
+    autoscalers, ownership = list(cluster.autoscalers()), cluster.ownership
+    found = [autoscaler for autoscaler in autoscalers if is_meant(autoscaler.key)]
+    if not found:
+        targets = {a.target for a in autoscalers if a.target and is_meant(a.target)}
+        found = [ownership.winner_on(ref) or ownership.autoscalers_on(ref)[0] for ref in targets]
+    if len(found) > 1:
+        choices = sorted(f"{each.key.kind.lower()}/{each.name}" for each in found)
+        fail(f"{text} could mean {' or '.join(choices)}. Name one of those.")
+    if not found:
+        known = {ref.name for a in autoscalers for ref in (a.key, a.target) if ref}
+        hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, known, 1))
+        fail(
+            f"no autoscaler in the namespace {namespace} is, or targets, {text}."
+            + (hint or " Check -n, or list them with `kubectl get vpa -A`.")
+        )
+    return found[0]

@@ -1,0 +1,199 @@
+"""Lays an explanation out for people and for programs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from plumb_cli.explain.derivation import Bounds, Derivation, Working, span
+from plumb_cli.explain.gather import Explanation
+from plumb_cli.explain.histogram import histogram_table
+from plumb_cli.explain.prospects import HELD, NOTHING, Prospect
+from plumb_cli.output import Cell, Column, Result, Table
+from plumb_common.objects.pod import Resources
+from plumb_common.quantity import CPU, MEMORY, RESOURCES, Amounts, describe_amount, format_amounts
+from plumb_common.times import format_time
+from plumb_recommender.model.conditions import PROVIDED
+
+_MOST_GROUPS, _MOST_NAMES = 8, 2
+_BOUNDS = ("lowerBound", "target", "upperBound")
+_UNSEEN = (
+    "The running updater may act later than this says: it alone knows what is left of its rate "
+    "limits and cluster-wide budget."
+)
+
+
+def explain_result(explanation: Explanation) -> Result:
+    autoscaler = explanation.autoscaler
+    document = {
+        "autoscaler": autoscaler.key._asdict(),
+        "target": autoscaler.target._asdict() if autoscaler.target else None,
+        "updateMode": str(autoscaler.mode),
+        "conditions": [
+            {"type": c.type, "status": c.status, "reason": c.reason, "message": c.message}
+            for c in autoscaler.conditions
+        ],
+        "containers": list(map(_container_document, explanation.containers)),
+        "pods": list(map(_pod_document, explanation.pods)),
+        "notes": _notes(explanation),
+    }
+    records = [
+        (derivation.container, working.resource, step.name, step.detail, *step.bounds)
+        for derivation in explanation.containers
+        for working in derivation.resources
+        for step in working.steps
+    ]
+    columns = list(map(Column, ("container", "resource", "step", "detail", *_BOUNDS)))
+    return Result(document, Table(columns, records), list(_page(explanation)))
+
+
+def _notes(explanation: Explanation) -> list[str]:
+    acts = any(pod.next not in (HELD, NOTHING) for pod in explanation.pods)
+    return [*explanation.notes, *[_UNSEEN] * acts]
+
+
+def _container_document(derivation: Derivation) -> dict[str, Any]:
+    def named(bounds: Bounds) -> dict[str, int]:
+        return dict(zip(_BOUNDS, bounds, strict=True))
+
+    return {
+        "name": derivation.container,
+        "firstSample": format_time(derivation.first_sample) if derivation.samples else None,
+        "lastSample": format_time(derivation.last_sample) if derivation.samples else None,
+        "samples": derivation.samples,
+        "memoryLimitFloor": derivation.limit_floor or None,
+        "resources": {
+            working.resource: {
+                "unit": "millicores" if working.resource == CPU else "bytes",
+                "algorithm": working.algorithm,
+                "reason": working.reason or None,
+                "confidence": working.confidence,
+                "histogram": [bucket._asdict() for bucket in working.histogram],
+                "steps": [
+                    {"step": name, "detail": detail, **named(bounds)}
+                    for name, detail, bounds in working.steps
+                ],
+                "status": named(working.published) if working.published else None,
+                "statusDiffers": working.differs,
+            }
+            for working in derivation.resources
+        },
+    }
+
+
+def _pod_document(prospect: Prospect) -> dict[str, Any]:
+    def spelled(size: Mapping[str, Resources]) -> dict[str, Any]:
+        return {
+            name: {"requests": format_amounts(each.requests), "limits": format_amounts(each.limits)}
+            for name, each in size.items()
+        }
+
+    return {
+        "name": prospect.pod,
+        "next": prospect.next,
+        "why": prospect.why or None,
+        "hold": {"reason": prospect.reason, "message": prospect.held_by}
+        if prospect.reason
+        else None,
+        "current": spelled(prospect.current),
+        "proposed": spelled(prospect.proposed) if prospect.proposed else None,
+        "adjustments": list(prospect.adjustments),
+    }
+
+
+def _page(explanation: Explanation) -> Iterator[Table | str]:
+    autoscaler = explanation.autoscaler
+    target = (
+        f"{autoscaler.target.kind} {autoscaler.target.name}" if autoscaler.target else "nothing"
+    )
+    yield f"{autoscaler.key} targets {target}, in updateMode {autoscaler.mode}."
+    notable = [c for c in autoscaler.conditions if c.holds != (c.type == PROVIDED)]
+    if notable:
+        rows = [(c.type if c.holds else f"{c.type}=False", c.message or c.reason) for c in notable]
+        yield Table([Column("CONDITION"), Column("MESSAGE")], rows)
+    for derivation in explanation.containers:
+        yield from _container_blocks(derivation, explanation.now)
+    yield from _pod_blocks(explanation.pods)
+    if notes := _notes(explanation):
+        yield Table([Column("NOTES")], [(note,) for note in notes])
+
+
+def _container_blocks(derivation: Derivation, now: float) -> Iterator[Table | str]:
+    title, age = f"Container {derivation.container}", span(now - derivation.last_sample)
+    if derivation.samples:
+        length = span(derivation.last_sample - derivation.first_sample)
+        yield f"{title}: {derivation.samples:,} samples over {length}, the last saved {age} ago."
+    elif derivation.unreadable:
+        yield f"{title}: its checkpoint cannot be read, so its history starts again."
+    else:
+        yield f"{title}: no saved history was found, so only the status can be shown."
+    for working in derivation.resources:
+        if working.histogram and working.algorithm == "classic":
+            yield histogram_table(working)
+        if working.reason:
+            yield working.reason
+        if working.steps or working.published:
+            yield _steps_table(working)
+    if any(working.differs for working in derivation.resources):
+        yield (
+            f"The status differs from what the checkpoint gives. Each is written only when it has "
+            f"moved enough, so either may lag; the checkpoint ends {age} ago. Pods are sized by "
+            "the status."
+        )
+    if derivation.limit_floor:
+        floor = describe_amount(MEMORY, derivation.limit_floor)
+        yield f"No memory limit is lowered below {floor}, the highest recent peak plus margin."
+
+
+def _steps_table(working: Working) -> Table:
+    steps = list(working.steps)
+    lines = [*steps, *([("status", "", working.published)] if working.published else [])]
+    rows = [
+        (name, *(describe_amount(working.resource, amount) for amount in bounds), detail)
+        for name, detail, bounds in lines
+    ]
+    numbers = (Column(title, numeric=True) for title in ("LOWER", "TARGET", "UPPER"))
+    return Table([Column(working.resource.upper()), *numbers, Column("")], rows)
+
+
+def _pod_blocks(prospects: Sequence[Prospect]) -> Iterator[Table | str]:
+    if not prospects:
+        yield "There is no running or pending pod."
+    groups: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for prospect in prospects:
+        groups.setdefault(tuple(_lines(prospect)), []).append(prospect.pod)
+    for lines, names in list(groups.items())[:_MOST_GROUPS]:
+        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+        title = "Pod" if len(names) == 1 else f"{len(names):,} pods"
+        rows: list[Sequence[Cell]] = list(lines)
+        yield Table(
+            [Column(title, numeric=True), Column(", ".join(names[:_MOST_NAMES]) + more)], rows
+        )
+    if left := sum(map(len, list(groups.values())[_MOST_GROUPS:])):
+        yield f"... and {left:,} more pods. --pod NAME shows one, and -o json all."
+
+
+def _lines(prospect: Prospect) -> Iterator[tuple[str, str]]:
+    yield "next", f"{prospect.next}: {prospect.held_by}" if prospect.held_by else prospect.next
+    if prospect.why:
+        yield "because" if prospect.next == NOTHING else "due", prospect.why
+    for name, current in prospect.current.items():
+        new = (prospect.proposed or {}).get(name, current)
+        for side, old, proposed in (
+            ("requests", current.requests, new.requests),
+            ("limits", current.limits, new.limits),
+        ):
+            if change := _change(old, proposed):
+                yield side, f"{name}: {change}"
+    for adjustment in prospect.adjustments:
+        yield "adjusted", adjustment
+
+
+def _change(old: Amounts, new: Amounts) -> str:
+    parts = []
+    for resource in RESOURCES:
+        before, after = (
+            describe_amount(resource, side[resource]) if resource in side else "none"
+            for side in (old, new)
+        )
+        if resource in old or resource in new:
+            parts.append(f"{resource} {before}" + (f" -> {after}" if after != before else ""))
+    return ", ".join(parts)
