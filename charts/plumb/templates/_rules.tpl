@@ -38,6 +38,10 @@
 {{- end }}
 
 {{- define "plumb.rules.recommender" }}
+{{- /* For namespaces that ask for a VPA for every workload. */}}
+- apiGroups: [autoscaling.k8s.io]
+  resources: [verticalpodautoscalers]
+  verbs: [create, delete]
 - apiGroups: [autoscaling.k8s.io]
   resources: [verticalpodautoscalers, verticalpodautoscalers/status]
   verbs: [patch]
@@ -46,7 +50,7 @@
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [events]
-  verbs: [list, watch]
+  verbs: [list, watch, create]
 {{- if eq (include "plumb.switch" (merge (dict "name" "use-external-metrics") .)) "true" }}
 - apiGroups: [external.metrics.k8s.io]
   resources: ["*"]

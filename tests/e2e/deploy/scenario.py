@@ -61,6 +61,18 @@ async def _custom_workload(api, kind, *, scalable):
     await api.create_all(pod, autoscaler)
 
 
+async def _whole_namespace(sandbox):
+    """The recommender makes a VPA, reports a wrong label, and deletes the VPA again."""
+    api, enabled = sandbox.api, "plumb.autoscaling/enabled"
+    labels = {enabled: "true", "plumb.autoscaling/update-mode": "wrong"}
+    namespace = await sandbox.create_namespace("whole", labels=labels)
+    await api.create(deployment(namespace, replicas=0))
+    await eventually(lambda: api.list(cluster.VPA, namespace), what="a VPA to be made")
+    await eventually(lambda: cluster.events(api, namespace, "InvalidLabel"), what="an event")
+    await api.patch("Namespace", namespace, None, {"metadata": {"labels": {enabled: None}}})
+    await eventually(lambda: api.list(cluster.VPA, namespace), lambda left: not left)
+
+
 async def set_up(sandbox):
     """What the cluster holds before Plumb starts. Returns the first pods of each Deployment."""
     api = sandbox.api
@@ -125,4 +137,5 @@ async def play(sandbox, first_pods):
     await eventually(lambda: cluster.events(api, NAMESPACE, "EvictedByVPA"), what="an event")
     await cluster.deploy(api, deployment(NAMESPACE, "boosted", replicas=1))
     await eventually(unboosted, what="the boost to end")
+    await _whole_namespace(sandbox)
     await eventually(checkpoints_kept, what="checkpoints to be written and collected")
