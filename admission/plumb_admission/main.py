@@ -22,7 +22,7 @@ from plumb_common.sizing.context import SizingContext
 log = structlog.get_logger()
 
 _LONGEST_OWNER_WAIT = 2.0
-_LONGEST_BODY_WAIT = 10.0
+_LONGEST_READ = 10.0
 
 
 async def serve(service: Service[AdmissionFlags]) -> None:
@@ -32,7 +32,8 @@ async def serve(service: Service[AdmissionFlags]) -> None:
         service.owners, min(_LONGEST_OWNER_WAIT, flags.webhook_timeout_seconds / 2)
     )
     reviewer = Reviewer(sizing, lookups, flags.feature_gates)
-    app = create_app(reviewer.review, min(_LONGEST_BODY_WAIT, flags.webhook_timeout_seconds))
+    read_timeout = min(_LONGEST_READ, flags.webhook_timeout_seconds)
+    app = create_app(reviewer.review, read_timeout)
     registration = Registration(client, flags)
     tls = TlsOptions(flags.min_tls_version, flags.tls_ciphers)
     keeper = CertificateKeeper(choose_source(client, flags), tls, registration)
@@ -54,7 +55,12 @@ async def serve(service: Service[AdmissionFlags]) -> None:
         await keeper.load_first()
         async with (
             serving(
-                app, flags.bind_address, flags.port, keeper.listening_context, flags.drain_seconds
+                app,
+                flags.bind_address,
+                flags.port,
+                keeper.listening_context,
+                flags.drain_seconds,
+                read_timeout,
             ),
             background(keeper.run(), keep_status_lease(client, flags, problem)),
         ):

@@ -15,10 +15,10 @@ _BUCKETS = (
 class Cause(StrEnum):
     MALFORMED = "malformed"
     TOO_LARGE = "too_large"
+    SLOW_HEADERS = "slow_headers"
     SLOW_BODY = "slow_body"
     UNREADABLE_POD = "unreadable_pod"
     OWNER_LOOKUP = "owner_lookup"
-    NO_VALID_SIZE = "no_valid_size"
     INTERNAL = "internal"
     CERTIFICATE = "certificate"
     REGISTRATION = "registration"

@@ -76,10 +76,7 @@ class Reviewer:
                 return Verdict(error="too many owners are being read")
             except TimeoutError:
                 return self._failed(request, Cause.OWNER_LOOKUP, "its owner was not read in time")
-        verdict = review_pod(pod, self._sizing)
-        return (
-            self._failed(request, Cause.NO_VALID_SIZE, verdict.error) if verdict.error else verdict
-        )
+        return review_pod(pod, self._sizing)
 
     def _failed(
         self, request: Request, cause: Cause, why: str, defect: Exception | None = None

@@ -14,6 +14,7 @@ from fastapi import FastAPI
 from fastapi.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from plumb_admission.connections import protocol_with
 from plumb_admission.metrics import ERRORS, LATENCY, SHED, TOTAL_TIME, Cause
 from plumb_admission.review.protocol import MalformedReviewError
 from plumb_common.quantity import MI
@@ -117,13 +118,18 @@ def _listen(host: str, port: int) -> socket.socket:
 
 @asynccontextmanager
 async def serving(
-    app: ASGIApp, host: str, port: int, tls: ssl.SSLContext, drain_seconds: float
+    app: ASGIApp,
+    host: str,
+    port: int,
+    tls: ssl.SSLContext,
+    drain_seconds: float,
+    header_timeout: float,
 ) -> AsyncIterator[None]:
     """Serve until the block ends and `drain_seconds` more, then finish what is under way."""
     config = uvicorn.Config(
         app,
         interface="asgi3",
-        http="httptools",
+        http=protocol_with(header_timeout),
         ws="none",
         lifespan="off",
         log_config=None,

@@ -12,6 +12,7 @@ from plumb_sandbox import ApiError, FaultProxy, Sandbox
 from plumb_sandbox.sandbox import cancel
 from tests.support import manifests
 from tests.support.cleanup import empty_namespaces, reset_cluster
+from tests.support.injector import sidecar_injector
 from tests.support.stage import PodWatch, Stage
 
 _SANDBOX = pytest.StashKey[Sandbox]()
@@ -121,6 +122,12 @@ async def webhook_lease(api):
     renewing = asyncio.create_task(keep_renewing())
     yield
     await cancel(renewing)
+
+
+@pytest.fixture(scope="module")
+async def injector(sandbox):
+    async with sidecar_injector(sandbox):
+        yield
 
 
 @pytest.fixture

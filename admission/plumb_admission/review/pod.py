@@ -21,10 +21,4 @@ def review_pod(pod: Pod, context: SizingContext) -> Verdict:
     if autoscaler is None:
         return UNCHANGED
     sizing = context.size(pod, autoscaler, Purpose.ADMISSION)
-    if sizing.refusal:
-        return Verdict(error=sizing.refusal)
-    if not sizing.changed:
-        # A reinvoked call must not record the first call's boost as the original.
-        unwritten = {k: v for k, v in sizing.annotations.items() if k not in pod.annotations}
-        sizing = replace(sizing, annotations=unwritten)
     return Verdict(patch=admission_patch(pod, sizing, autoscaler.name))

@@ -1,21 +1,15 @@
 """Pods that are harder than the conformance rows: odd owners, rivals and injected containers."""
 
 import json
-import time
-from base64 import b64encode
 
 import pytest
-from aiohttp import web
 
-from plumb_admission.tls.certificates import issue
-from plumb_admission.tls.contexts import TlsOptions
-from plumb_common.times import DAY
 from plumb_sandbox import ADMISSION, eventually
 from plumb_sandbox.crds import install_crd
 from tests.support import cluster, webhook
 from tests.support.cluster import resources_of
+from tests.support.injector import INJECT
 from tests.support.manifests import (
-    container,
     deployment,
     manifest,
     owner_reference,
@@ -26,36 +20,11 @@ from tests.support.manifests import (
 )
 
 ROLLOUT = {"apiVersion": "admission.example.org/v1", "kind": "PreviewRollout"}
-INJECT = {"inject": "yes"}
 
 
 @pytest.fixture(scope="module", autouse=True)
 async def service(launch_for_module):
     return await launch_for_module(ADMISSION)
-
-
-@pytest.fixture(scope="module")
-async def injector(sandbox, api):
-    """A service mesh's webhook, named so that it runs after ours."""
-
-    async def inject(request):
-        review = await request.json()
-        sidecar = container("proxy", "100m/100Mi")
-        patch = json.dumps([{"op": "add", "path": "/spec/containers/-", "value": sidecar}])
-        response = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch"}
-        response["patch"] = b64encode(patch.encode()).decode()
-        return web.json_response(review | {"response": response})
-
-    app, identity = web.Application(), issue(["127.0.0.1"], time.time(), DAY)
-    app.router.add_post("/", inject)
-    runner, port = web.AppRunner(app, shutdown_timeout=0), sandbox.host.free_port()
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port, ssl_context=TlsOptions().context(identity)).start()
-    configuration = webhook.configuration(port, identity.ca_bundle, "z-injector")
-    configuration["webhooks"][0]["objectSelector"] = {"matchLabels": INJECT}
-    await api.create(configuration)
-    yield
-    await runner.cleanup()
 
 
 async def patched(api, probe, until=lambda pod: True):

@@ -108,12 +108,17 @@ async def test_the_tls_port_answers_a_health_check(service, tls):
         assert (answer.status, await answer.text()) == (200, "OK")
 
 
-async def test_a_stalled_body_times_out_and_holds_nobody_up(service, tls, post, probe):
+async def test_stalled_headers_and_bodies_time_out_and_hold_nobody_up(service, tls, post, probe):
     reader, writer = await begin_post(service, tls, review_body(probe))
+    closed, headers = await asyncio.open_connection("127.0.0.1", service.webhook_port, ssl=tls)
+    headers.write(b"POST / HTTP/1.1\r\nContent-Le")
     assert "patch" in await response_to(post, probe)
     assert (await reader.read()).startswith(b"HTTP/1.1 408")
+    assert await closed.read() == b""
     writer.close()
-    assert await service.metric(ERRORS, cause="slow_body") == 1
+    headers.close()
+    for cause in ("slow_headers", "slow_body"):
+        assert await service.metric(ERRORS, cause=cause) == 1
 
 
 async def test_an_unreadable_pod_is_admitted_logged_and_counted(service, post, probe):

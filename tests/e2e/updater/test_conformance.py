@@ -6,8 +6,8 @@ from datetime import datetime
 
 import pytest
 
-from tests.e2e.admission.test_pods import INJECT, injector  # noqa: F401
 from tests.support import cluster
+from tests.support.injector import INJECT
 from tests.support.manifests import container, limit_range, pdb, recommendation, workload
 from tests.support.stage import concurrent, name_of
 
