@@ -118,7 +118,7 @@ async def test_a_bad_value_is_reported_and_costs_nothing(api, labelled, label, s
     await modes_become(api, namespace, {APP: "Recreate"})
     await relabel(api, namespace, {label: "sometimes"})
     await modes_become(api, namespace, {APP: "Off"})
-    [event] = await cluster.events(api, namespace, "InvalidLabel")
+    [event] = await eventually(lambda: cluster.events(api, namespace, "InvalidLabel"))
     assert event["message"].startswith(f"{label}: 'sometimes'")
     assert said in event["message"]
 
