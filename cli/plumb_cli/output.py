@@ -48,7 +48,7 @@ def show(result: Result, output: Format) -> None:
         case Format.JSON:
             print(json.dumps(result.document, indent=2))
         case Format.YAML:
-            print(yaml.safe_dump(result.document, sort_keys=False), end="")
+            yaml.dump(result.document, sys.stdout, yaml.CSafeDumper, sort_keys=False)
         case Format.CSV:
             writer = csv.writer(sys.stdout, lineterminator="\n")
             writer.writerow(column.title for column in result.records.columns)
