@@ -1,6 +1,7 @@
 """A thin API client: bytes in and out, with rate limiting, retries and fresh credentials."""
 
 import asyncio
+import io
 import os
 import random
 import time
@@ -9,6 +10,8 @@ from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
@@ -68,7 +71,18 @@ async def _load_configuration(kubeconfig: str, context: str) -> Configuration:
         raise CredentialsError(f"cannot load {source}: {error}") from error
     except TypeError as error:  # The library's answer to a file that is not a YAML mapping.
         raise CredentialsError(f"{source} is empty or not a kubeconfig") from error
+    # Trusting the environment costs every request two trips to a thread.
+    server = urlsplit(configuration.host)
+    configuration.trust_env = server.scheme in getproxies() and not proxy_bypass(server.netloc)
     return configuration
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    """Unlike `response.read`, this never holds a large cluster's usage twice."""
+    body = io.BytesIO()
+    async for chunk in response.content.iter_any():
+        body.write(chunk)
+    return body.getvalue()
 
 
 class Client:
@@ -127,7 +141,7 @@ class Client:
                 self.before_write()
             try:
                 async with self._open(method, path, params, headers, data, deadline) as response:
-                    return await response.read()
+                    return await _read(response)
             except ApiError as error:
                 unapplied = error.status == HTTPStatus.UNAUTHORIZED or error.retry_after is not None
                 if attempt >= retries or not (unapplied or (method == "GET" and error.passing)):

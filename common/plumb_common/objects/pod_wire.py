@@ -3,6 +3,7 @@
 from datetime import datetime
 from functools import lru_cache
 from sys import intern
+from typing import Any
 
 import msgspec
 
@@ -116,23 +117,33 @@ class WirePod(Wire):
 
 @lru_cache(maxsize=16384)
 def _shared_resources(requests: _Pairs, limits: _Pairs) -> Resources:
+    if not (requests or limits):
+        return NO_RESOURCES
     return Resources(parse_amounts(dict(requests)), parse_amounts(dict(limits)))
 
 
+def _pairs(wire: WireResources | None) -> tuple[_Pairs, _Pairs]:
+    if wire is None:
+        return (), ()
+    return tuple((wire.requests or {}).items()), tuple((wire.limits or {}).items())
+
+
 def to_resources(wire: WireResources | None) -> Resources:
-    if wire is None or not (wire.requests or wire.limits):
-        return NO_RESOURCES
-    return _shared_resources(
-        tuple((wire.requests or {}).items()), tuple((wire.limits or {}).items())
-    )
+    return _shared_resources(*_pairs(wire)) if wire else NO_RESOURCES
+
+
+# Replicas are listed and created together, so a small cache finds nearly all of them.
+@lru_cache(maxsize=1024)
+def _shared_container(name: str, amounts: tuple[_Pairs, _Pairs], *rest: Any) -> Container:
+    return Container(intern(name), _shared_resources(*amounts), *rest)
 
 
 def _container(wire: _Container, role: Role, index: int) -> Container:
     restarts = [
         p.resource_name for p in wire.resize_policy if p.restart_policy == "RestartContainer"
     ]
-    resources, claims = to_resources(wire.resources), bool(wire.resources and wire.resources.claims)
-    return Container(intern(wire.name), resources, role, index, tuple(restarts), claims)
+    amounts, claims = _pairs(wire.resources), bool(wire.resources and wire.resources.claims)
+    return _shared_container(wire.name, amounts, role, index, tuple(restarts), claims)
 
 
 def to_containers(spec: WirePodSpec) -> tuple[Container, ...]:

@@ -180,15 +180,20 @@ def format_limit_floors(recommendation: Mapping[str, ContainerRecommendation]) -
 def _recommendation(status: _Status, floors: dict[str, int]) -> dict[str, ContainerRecommendation]:
     entries = status.recommendation.container_recommendations if status.recommendation else ()
     return {
-        intern(entry.container_name): ContainerRecommendation(
-            target=parse_whole_amounts(entry.target),
-            lower_bound=parse_whole_amounts(entry.lower_bound),
-            upper_bound=parse_whole_amounts(entry.upper_bound),
-            uncapped_target=parse_whole_amounts(entry.uncapped_target),
-            memory_limit_floor=floors.get(entry.container_name, 0),
-        )
+        intern(entry.container_name): _entry(entry, floors.get(entry.container_name, 0))
         for entry in entries or ()
     }
+
+
+def _entry(wire: _ContainerRecommendation, floor: int) -> ContainerRecommendation:
+    target, capped = parse_whole_amounts(wire.target), wire.uncapped_target != wire.target
+    return ContainerRecommendation(
+        target=target,
+        lower_bound=parse_whole_amounts(wire.lower_bound),
+        upper_bound=parse_whole_amounts(wire.upper_bound),
+        uncapped_target=parse_whole_amounts(wire.uncapped_target) if capped else target,
+        memory_limit_floor=floor,
+    )
 
 
 def recommendation_json(recommendation: Mapping[str, ContainerRecommendation]) -> dict[str, Any]:
