@@ -122,9 +122,12 @@ class Advice:
         recent = readings["read_at"][slots, None] >= now - self._fresh_for
         usage = np.where(recent, readings["usage"][slots], np.nan)
 
+        # Counted among the batch's own rows, or one status write would cost as much as the fleet.
+        present, places = np.unique(np.concatenate((rows, owners)), return_inverse=True)
+        of_rows, of_slots = places[: len(rows)], places[len(rows) :]
+
         def total(values: Floats) -> Floats:
-            size = len(table["replicas"])
-            sums = [np.bincount(owners, column, size)[rows] for column in values.T]
+            sums = [np.bincount(of_slots, column, len(present))[of_rows] for column in values.T]
             return np.stack(sums, axis=1).astype(float)
 
         replicas = total(np.ones((len(slots), 1)))

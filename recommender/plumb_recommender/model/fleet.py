@@ -263,6 +263,8 @@ class Fleet:
         peaks = history.state.open_peaks
         if peaks and (resumed := peaks.pop(pod_token(pod.uid), None)):
             containers["peak"][slot], containers["interval_end"][slot] = resumed
+            if not peaks:
+                peaks.clear()  # Only this gives back an emptied dict's memory.
         return slot
 
     def _dismiss(self, tracked: Tracked, member: Member) -> None:

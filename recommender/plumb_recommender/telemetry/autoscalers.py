@@ -1,7 +1,7 @@
 """Series per autoscaler and container, written straight from the columns at each scrape."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -53,7 +53,13 @@ def exposition(advice: Advice) -> Iterator[str]:
         name, type = f"plumb_{suffix}", "counter" if suffix.endswith("_total") else "gauge"
         yield f"# HELP {name} {help}\n# TYPE {name} {type}\n"
         for start in range(0, len(everyone), _BATCH):
-            yield "".join(f"{name}{line}\n" for line in series(everyone[start : start + _BATCH]))
+            if lines := list(series(everyone[start : start + _BATCH])):
+                yield name + f"\n{name}".join(lines) + "\n"
+
+
+@lru_cache(maxsize=4096)
+def _escaped(text: str) -> str:
+    return text.translate(_ESCAPES)
 
 
 def _owner(tracked: Tracked) -> str:
@@ -62,7 +68,7 @@ def _owner(tracked: Tracked) -> str:
 
 def _containers(batch: Sequence[Tracked]) -> tuple[list[str], Indices]:
     labels = [
-        f'{_owner(tracked)},container="{container.translate(_ESCAPES)}"'
+        f'{_owner(tracked)},container="{_escaped(container)}"'
         for tracked in batch
         for container in tracked.containers
     ]
@@ -87,5 +93,5 @@ def _conditions(batch: Sequence[Tracked]) -> Iterator[str]:
     for tracked in batch:
         holding = {c.type: c.reason for c in tracked.autoscaler.conditions if c.holds}
         for type, reason in holding.items():
-            labels = f'condition="{type.translate(_ESCAPES)}",reason="{reason.translate(_ESCAPES)}"'
+            labels = f'condition="{_escaped(type)}",reason="{_escaped(reason)}"'
             yield f"{{{_owner(tracked)},{labels}}} 1"
