@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -67,15 +67,15 @@ def backtest(
 
     from plumb_cli.backtest import files, view
     from plumb_cli.backtest.example import example_trace
-    from plumb_cli.backtest.prometheus import read_prometheus
     from plumb_cli.backtest.report import html_report
     from plumb_cli.backtest.run import run
     from plumb_cli.backtest.trace import TraceError
-    from plumb_cli.connection import fail
     from plumb_cli.output import show, warn
 
     try:
         if prometheus:
+            from plumb_cli.backtest.prometheus import read_prometheus
+
             trace = read_prometheus(
                 namespace,
                 prometheus_address=prometheus,
@@ -86,7 +86,7 @@ def backtest(
         else:
             trace = files.read_trace(file) if file else example_trace()
     except TraceError as error:
-        fail(str(error))
+        _fail(str(error))
     outcomes = [run(trace, name, mode, goal) for name in algorithms]
     if not any(any(outcome.scores().values()) for outcome in outcomes):
         warn("warning: nothing was scored, since that takes more than a day of usage")
@@ -98,7 +98,7 @@ def backtest(
             page = html_report(trace, outcomes, view.headline(trace, mode, goal))
             html.write_text(page, encoding="utf-8")
     except OSError as error:
-        fail(f"cannot write {error.filename or 'the result'}: {error.strerror}")
+        _fail(f"cannot write {error.filename or 'the result'}: {error.strerror}")
 
 
 def _check_destinations(file: Path | None, *destinations: Path | None) -> None:
@@ -109,3 +109,9 @@ def _check_destinations(file: Path | None, *destinations: Path | None) -> None:
         if path.is_dir() or not path.parent.is_dir():
             raise typer.BadParameter(f"{path} is not a file in an existing folder")
         taken.append(path.resolve())
+
+
+def _fail(message: str) -> NoReturn:
+    from plumb_cli.connection import fail  # It takes a second to import.
+
+    fail(message)

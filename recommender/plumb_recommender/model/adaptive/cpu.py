@@ -23,6 +23,7 @@ _HEADROOM, _HEADROOM_SPREADS = by_mode(hold=0.05, follow=0.005), by_mode(hold=1.
 _PADDING, _PADDING_SPREADS = by_mode(hold=0.01, follow=0.03), by_mode(hold=0.3, follow=0.4)
 _TOLERATED_PADDINGS = by_mode(hold=6, follow=1.5)
 _UNUSUAL_WEIGHT = 0.2  # how much of today's distance from the profile is expected to last
+_PASSED_BURST = 0.1
 PRICES = Prices(
     grow=by_mode(hold=2.25, follow=0.015),
     shrink=by_mode(hold=1, follow=0.4),
@@ -42,6 +43,8 @@ def end_step(track: CpuTrack, usage: Floats, times: Floats) -> None:
 
     spread = forecast.spread(track)
     expected = track.level + _FORECAST_WEIGHT * (track.forecast + track.bias - track.level)
+    # A burst that is already over is no reason for a restart.
+    expected[HOLD] = np.minimum(expected[HOLD], usage + _PASSED_BURST)
     expected += _TREND_WEIGHT * _trend(track, now, within)
     needed = expected + track.caution * (_HEADROOM + _HEADROOM_SPREADS * spread)
     # A held target has to last through the day, however quiet this hour is.

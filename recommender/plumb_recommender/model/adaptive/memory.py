@@ -8,9 +8,9 @@ from plumb_recommender.model.adaptive.control import Need, Prices, by_mode, reta
 from plumb_recommender.model.adaptive.state import STEPS_PER_HOUR, MemoryTrack
 from plumb_recommender.model.table import Floats
 
-_LEAST_HEADROOM, _SPREADS = 0.02, 1.5
+_LEAST_HEADROOM, _SPREADS = 0.0175, 1.3
 _MOST_GROWTH, _GROWTH_STEPS = 0.05, 12 * STEPS_PER_HOUR
-_GROWTH_WEIGHT = by_mode(hold=1, follow=2)
+_GROWTH_WEIGHT = by_mode(hold=1, follow=1.75)
 _PADDING = by_mode(hold=0.04, follow=0.005)
 PRICES = Prices(
     grow=by_mode(hold=0, follow=0),

@@ -39,7 +39,7 @@ def reasons(learner: Learner, row: int, in_place: Sequence[bool]) -> dict[str, s
         side = "above" if target >= amount else "below"
         growing = isinstance(track, MemoryTrack) and track.growth[0] >= _NOTABLE_GROWTH
         sentences[resource] = (
-            f"{describe_amount(resource, target)} of {_NAMES[resource]} is "
+            f"The {_NAMES[resource]} target, {describe_amount(resource, target)}, is "
             f"{abs(target / amount - 1):.0%} {side} {what} ({describe_amount(resource, amount)}), "
             f"given that usage runs about {forecast.spread(track)[0]:.1%} over its forecasts"
             f"{' and keeps setting records' * bool(growing)}; {_MANNERS[follows]}."
