@@ -53,9 +53,9 @@ class Working:
     @property
     def differs(self) -> bool:
         """Whether the status has another target than the checkpoint gives."""
-        return bool(self.steps and self.published) and self.steps[-1].bounds.target != (
-            self.published and self.published.target
-        )
+        if not (self.steps and self.published):
+            return False
+        return self.steps[-1].bounds.target != self.published.target
 
 
 @dataclass(frozen=True)

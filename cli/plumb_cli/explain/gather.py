@@ -54,7 +54,8 @@ async def gather(
     client: Client, namespace: str, name: str, container: str = "", pod: str = ""
 ) -> Explanation:
     named = Cluster()
-    await load(*(Informer(client, store, namespace) for store in named.autoscaler_stores.values()))
+    for store in named.autoscaler_stores.values():
+        await (load_if_allowed if store.optional else load)(Informer(client, store, namespace))
     autoscaler = autoscaler_named(named, namespace, name)
     installation = await find_installation(client)
     snapshot = _Snapshot(client, installation, autoscaler)

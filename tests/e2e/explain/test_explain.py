@@ -1,9 +1,10 @@
 """A real recommender writes the statuses and checkpoints, and stops. Then they are explained."""
 
 import asyncio
-import json
 
 import pytest
+import typer
+import yaml
 
 from plumb_cli.explain.gather import gather
 from plumb_cli.explain.view import explain_result
@@ -145,15 +146,16 @@ async def test_a_user_of_one_namespace_is_told_what_is_assumed(sandbox, api, sho
     assert document["containers"][0]["resources"]["memory"]["statusDiffers"]
 
 
-async def test_a_wrong_name_gets_one_line(sandbox, shop):
-    result = await sandbox.run("plumb", "explain", "wbe", "-n", shop, check=False)
-    assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr.endswith("targets, wbe. Did you mean web?\n")
+async def test_a_wrong_name_gets_one_line(explain, capsys):
+    with pytest.raises(typer.Exit):
+        await explain("wbe")
+    [line] = capsys.readouterr().err.splitlines(keepends=True)
+    assert line.endswith("targets, wbe. Did you mean web?\n")
 
 
 async def test_the_updater_does_what_was_foretold(sandbox, api, shop, launch):
-    result = await sandbox.run("plumb", "explain", "resized", "-n", shop, "-o", "json")
-    [pod] = json.loads(result.stdout)["pods"]
+    result = await sandbox.run("plumb", "explain", "resized", "-n", shop, "-o", "yaml")
+    [pod] = yaml.safe_load(result.stdout)["pods"]
     assert pod["next"] == "resize"
     assert any("LimitRange limits" in adjustment for adjustment in pod["adjustments"])
     await launch(UPDATER, "--updater-interval=500ms")
