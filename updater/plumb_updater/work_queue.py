@@ -15,7 +15,8 @@ class WorkQueue(Generic[K]):
         self._ordinary: OrderedDict[K, None] = OrderedDict()
         self._busy: set[K] = set()
         self._again: dict[K, bool] = {}  # added while busy, and whether urgently
-        self._timers: dict[K, asyncio.TimerHandle] = {}
+        # With their due times: uvloop's handle for a time already past has no `when`.
+        self._timers: dict[K, tuple[float, asyncio.TimerHandle]] = {}
         self._added = asyncio.Event()
 
     def add(self, key: K, *, urgent: bool = False) -> None:
@@ -33,12 +34,13 @@ class WorkQueue(Generic[K]):
         """Add the key later. Of two such requests the earlier stands."""
         loop = asyncio.get_running_loop()
         due = loop.time() + delay
-        if timer := self._timers.get(key):
-            if timer.when() <= due and not urgent:
+        if key in self._timers:
+            earlier, timer = self._timers[key]
+            if earlier <= due and not urgent:
                 return
-            due = min(due, timer.when())
+            due = min(due, earlier)
             timer.cancel()
-        self._timers[key] = loop.call_at(due, self._fire, key, urgent)
+        self._timers[key] = due, loop.call_at(due, self._fire, key, urgent)
 
     def _fire(self, key: K, urgent: bool) -> None:
         del self._timers[key]

@@ -1,5 +1,7 @@
 import asyncio
 
+import uvloop
+
 from plumb_updater.work_queue import WorkQueue
 
 
@@ -28,3 +30,15 @@ async def test_a_key_has_one_worker_at_a_time_and_no_wake_up_is_lost():
         await asyncio.sleep(0)
         assert not rescuer.done()
     assert await rescuer == "a"
+
+
+def test_an_overdue_key_can_be_hurried_again_on_the_loop_that_services_use():
+    async def hurried():
+        queue = WorkQueue()
+        queue.add_after("a", 0)
+        queue.add_after("a", 60, urgent=True)
+        async with queue.take(urgent_only=True) as key:
+            return key
+
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        assert runner.run(hurried()) == "a"
