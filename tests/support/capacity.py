@@ -1,7 +1,6 @@
 """A cluster in memory, for the capacity decisions. Sizes are written as in `manifests`."""
 
 import itertools
-import json
 
 import yaml
 from msgspec.structs import replace
@@ -13,29 +12,14 @@ from plumb_common.cluster import Cluster
 from plumb_common.flags import parse_flags
 from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import OwnerReference, Ref
-from plumb_common.objects.pod import Resources
-from plumb_common.objects.pod_wire import PODS
 from plumb_common.objects.vpa import VPA
-from plumb_common.quantity import parse_amounts
 from plumb_common.times import format_time
 from plumb_sandbox import Node
-from tests.support import manifests
+from tests.support import manifests, records
+from tests.support.records import NAMESPACE, decoded
 
-NAMESPACE = "shop"
 NOW = 1_767_607_200.0  # 2026-01-05 10:00 UTC
 POOL = "cloud.google.com/gke-nodepool"
-
-
-def totals(requests, limits=None):
-    return Resources(*(parse_amounts(manifests.size(side)) for side in (requests, limits)))
-
-
-def decoded(kind, manifest):
-    return kind.decode(json.dumps(manifest).encode())
-
-
-def pod_record(name="app", *, status=None, **template):
-    return decoded(PODS, manifests.pod(NAMESPACE, name, **template) | {"status": status or {}})
 
 
 def quota(namespace, hard, *, name="budget", **spec):
@@ -95,7 +79,7 @@ class World:
     def arriving(self, workload):
         """The workload's next pod, as the webhook sees it."""
         return replace(
-            pod_record(""),
+            records.pod(""),
             owner=OwnerReference(workload.kind, workload.name, controller=True),
             containers=workload.containers,
             placement=workload.placement,
@@ -105,7 +89,7 @@ class World:
         """Store the workload's next pod; with `size`, as if the webhook had set that."""
         pod, name = self.arriving(workload), f"{workload.name}-{next(self._numbers)}"
         if size:
-            resources = totals(size) if isinstance(size, str) else size
+            resources = records.resources(size) if isinstance(size, str) else size
             pod = replace(pod, containers=(replace(pod.containers[0], resources=resources),))
         return self.update(pod, name=name, uid=name, node=node)
 
@@ -119,7 +103,9 @@ class World:
 
     def caps(self, pod, wanted="1000/1000Gi"):
         target = Ref(NAMESPACE, pod.owner.kind, pod.owner.name)
-        return self.fit.caps_for(pod, Autoscaler(VPA, NAMESPACE, "app", target), totals(wanted))
+        return self.fit.caps_for(
+            pod, Autoscaler(VPA, NAMESPACE, "app", target), records.resources(wanted)
+        )
 
     def ceiling(self, pod, wanted="1000/1000Gi", side="requests"):
         """The lowest cap on each resource."""
@@ -127,4 +113,6 @@ class World:
         return {cap.resource: cap.amount for cap in caps if cap.side == side}
 
     def room(self, pod, wanted, reserved=None, *, now=NOW, **options):
-        return self.fit.room_for(pod, totals(wanted), reserved or Reservations(), now, **options)
+        return self.fit.room_for(
+            pod, records.resources(wanted), reserved or Reservations(), now, **options
+        )

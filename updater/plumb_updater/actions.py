@@ -5,6 +5,7 @@ from http import HTTPStatus
 
 import structlog
 
+from plumb_common.capacity.quota_ledger import SUCCESSOR_WAITS
 from plumb_common.kube.client import JSON_PATCH, Client
 from plumb_common.kube.errors import ApiError, NotLeaderError
 from plumb_common.model import Autoscaler
@@ -13,6 +14,7 @@ from plumb_common.objects.pod_wire import PODS
 from plumb_common.quantity import RESOURCES, describe_amount
 from plumb_common.sizing.annotations import IN_PLACE_UPDATED
 from plumb_common.sizing.patch import resource_patch
+from plumb_common.times import format_micro_time
 from plumb_updater import metrics
 from plumb_updater.decide.ledger import Cause, Ledger
 from plumb_updater.decide.plan import Action, Need, Verb
@@ -53,6 +55,10 @@ class Actor:
         return True
 
     async def _evict(self, pod: Pod, need: Need, action: Action) -> None:
+        if action.room.successor_waits:
+            mark = {SUCCESSOR_WAITS: format_micro_time(time.time())}
+            patch = {"metadata": {"uid": pod.uid, "annotations": mark}}
+            await self._client.merge_patch(_path(pod), patch, timeout=_TIMEOUT, urgent=need.rescue)
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",

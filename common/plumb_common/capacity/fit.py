@@ -84,7 +84,9 @@ class Fit:
         if reason := self._quotas.obstacle(pod, wanted, reserved.on_quotas, in_place=in_place):
             return Room(reason)
         room = self._node_room(pod, wanted, reserved, now, in_place=in_place)
-        return replace(room, on_quotas=self._quotas.claims(pod, wanted, in_place=in_place))
+        claims = self._quotas.claims(pod, wanted, in_place=in_place)
+        waits = not in_place and self._quotas.successor_waits(pod, wanted, reserved.on_quotas)
+        return replace(room, on_quotas=claims, successor_waits=waits)
 
     def _node_room(
         self, pod: Pod, wanted: Resources, reserved: Reservations, now: float, *, in_place: bool

@@ -17,6 +17,9 @@ from plumb_common.quantity import RESOURCES, Amount
 
 Charge: TypeAlias = dict[Line, Amount]
 
+# Set anew on a pod that is about to be evicted, if its successor needs this pod's part of a quota.
+SUCCESSOR_WAITS = "status.plumb.autoscaling/successor-waits"
+
 
 def charge_of(totals: Resources) -> Charge:
     return {(side, name): getattr(totals, side).get(name, 0) for side, name in LINES}
@@ -24,6 +27,10 @@ def charge_of(totals: Resources) -> Charge:
 
 def _nothing() -> Charge:
     return dict.fromkeys(LINES, 0)
+
+
+def _owner(pod: Pod) -> Ref | None:
+    return pod.owner.ref(pod.namespace) if pod.owner else None
 
 
 def _add(total: Charge, charge: Charge, times: int = 1) -> None:
@@ -85,6 +92,12 @@ class _Account:
 
     latest: tuple[Traits, Charge]
     holdings: dict[Traits, Holding] = field(default_factory=dict)
+    # Outlives the pod, because a quota's status does.
+    predecessor: Pod | None = None
+
+    @property
+    def active_pods(self) -> int:
+        return sum(holding.active_pods for holding in self.holdings.values())
 
 
 @dataclass(slots=True)
@@ -131,6 +144,22 @@ class QuotaLedger:
             refs += (child for child in self._cluster.ownership.children_of(ref) if child != target)
         return total
 
+    def inheritance(self, arriving: Pod) -> tuple[Charge, Charge]:
+        """Return what a new pod's predecessor leaves it, and how much of that is still booked."""
+        owner = _owner(arriving)
+        account = self._accounts[arriving.namespace].get(owner)
+        if account is None or account.predecessor is None:
+            return _nothing(), _nothing()
+        marked = account.predecessor
+        charge = charge_of(held_totals(marked))
+        pod = self._cluster.pods.get(marked.namespace, marked.name)
+        if pod is None or pod.uid != marked.uid or pod.finished:
+            return charge, _nothing()
+        # A full ReplicaSet creates a pod only after an eviction, even if no watch has shown it yet.
+        if pod.deleting or account.active_pods >= self._replicas(owner):
+            return charge, charge
+        return _nothing(), _nothing()
+
     def _statement(self, quota: Quota) -> _Statement:
         accounts = self._accounts[quota.namespace]
         statements = self._statements.setdefault(quota.namespace, {})
@@ -162,7 +191,7 @@ class QuotaLedger:
             if traits.within(scopes):
                 total.absorb(holding)
         traits, charge = account.latest
-        missing = self._replicas(owner) - sum(h.active_pods for h in account.holdings.values())
+        missing = self._replicas(owner) - account.active_pods
         if missing > 0 and traits.within(scopes):
             total.awaited_pods = missing
             _add(total.awaited, charge, missing)
@@ -178,12 +207,18 @@ class QuotaLedger:
         pod = new or old
         if pod is None or pod.namespace not in self._accounts:
             return
-        if old and new and same_footprint(old, new):
-            return
-        if old:
-            self._book(old, -1)
-        if new:
-            self._book(new, 1)
+        if not (old and new and same_footprint(old, new)):
+            if old:
+                self._book(old, -1)
+            if new:
+                self._book(new, 1)
+        if new and (account := self._accounts[new.namespace].get(_owner(new))):
+            if old is None and account.active_pods >= self._replicas(_owner(new)):
+                account.predecessor = None
+            elif old and old.annotations.get(SUCCESSOR_WAITS) != new.annotations.get(
+                SUCCESSOR_WAITS
+            ):
+                account.predecessor = new
 
     def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
         workload = new or old
@@ -194,7 +229,7 @@ class QuotaLedger:
     def _book(self, pod: Pod, sign: int) -> None:
         if pod.finished:
             return
-        owner = pod.owner.ref(pod.namespace) if pod.owner else None
+        owner = _owner(pod)
         traits, charge = Traits.of(pod), charge_of(held_totals(pod))
         account = self._accounts[pod.namespace].setdefault(owner, _Account((traits, charge)))
         holding = account.holdings.setdefault(traits, Holding())

@@ -12,8 +12,8 @@ from plumb_common.capacity.quota_ledger import Holding, QuotaLedger, Traits, cha
 from plumb_common.cluster import Cluster
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import NO_RESOURCES, Pod, Resources
-from plumb_common.objects.quota import QUOTAS, SIDES, Line, Quota
-from plumb_common.quantity import CPU, MEMORY, RESOURCES, Amount, describe_amount
+from plumb_common.objects.quota import QUOTAS, Line, Quota
+from plumb_common.quantity import RESOURCES, Amount, describe_amount
 from plumb_common.store import Store
 
 Claims: TypeAlias = Mapping[tuple[Ref, Line], Amount]
@@ -56,7 +56,7 @@ class Quotas:
                     least = min(held[line], max(Fraction(unused, replicas), written[line]))
                 else:
                     siblings_to_come = max(replicas - own.active_pods - 1, 0)
-                    free = self._free(quota, line) - siblings_to_come * written[line]
+                    free = self._free(quota, line, pod) - siblings_to_come * written[line]
                     most, least = min(share, free), written[line]
                 yield Cap(line[1], line[0], max(math.floor(max(most, least)), 0), cause)
 
@@ -83,25 +83,25 @@ class Quotas:
             # A replacement is charged in full, so it cannot even shrink within a quota in debt.
             if growth > amount and (growth > 0 or not in_place):
                 return f"{_left(quota, line, amount)}, too little for the new size"
-        if in_place or not _overlaps(pod):
-            return ""
-        written = charge_of(written_totals(pod, self._cluster.ownership))
-        if any(written[line] > amount for _, line, amount in free):
-            return ""  # The successor has to wait for this pod's room, and then gets its full size.
-        # The webhook would squeeze the successor in beside this pod, which must not be a loss.
-        # Only more memory is worth a spell with less CPU.
-        gains_memory = any(needed[side, MEMORY] > held[side, MEMORY] for side in SIDES)
-        for quota, line, amount in free:
-            squeezed = amount < needed[line] and amount <= held[line]
-            if squeezed and not (line[1] == CPU and gains_memory):
-                return f"{_left(quota, line, amount)} for a replacement while this pod terminates"
         return ""
 
-    def _free(self, quota: Quota, line: Line) -> Amount:
+    def successor_waits(self, pod: Pod, wanted: Resources, reserved: Claims) -> bool:
+        """Whether the pod's successor, made while the pod still counts, fits only after it."""
+        needed = charge_of(wanted)
+        return _overlaps(pod) and any(
+            needed[line] > self._free(quota, line) - reserved.get((_ref(quota), line), 0)
+            for quota in self._covering(pod)
+            for line in quota.hard
+        )
+
+    def _free(self, quota: Quota, line: Line, arriving: Pod | None = None) -> Amount:
         """Admission goes by the status, but either that or the pod cache may be the one behind."""
         everyone = self._ledger.of_everyone(quota)
-        counted = everyone.active[line] + everyone.leaving[line]
-        return quota.hard[line] - max(counted, quota.used.get(line, 0))
+        counted, used = everyone.active[line] + everyone.leaving[line], quota.used.get(line, 0)
+        if arriving:
+            inherited, booked = self._ledger.inheritance(arriving)
+            counted, used = counted - booked[line], used - inherited[line]
+        return quota.hard[line] - max(counted, used)
 
     def _covering(self, pod: Pod) -> list[Quota]:
         """Return the quotas that bound the pod once it has requests."""

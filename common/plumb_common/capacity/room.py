@@ -27,6 +27,7 @@ class Room(Record):
     on_node: Mapping[str, int] = EMPTY
     new_node: NewNode | None = None
     on_quotas: Claims = field(default_factory=dict)
+    successor_waits: bool = False  # for the pod's own part of a quota
 
     def __bool__(self) -> bool:
         return not self.reason

@@ -14,9 +14,10 @@ from plumb_common.objects.pod_wire import PODS
 from plumb_common.objects.vpa import VPA
 from plumb_common.quantity import format_amounts
 from plumb_sandbox import ApiError, Node, eventually
-from tests.support import cluster, manifests
-from tests.support.capacity import decoded, quota, totals
+from tests.support import cluster, manifests, records
+from tests.support.capacity import quota
 from tests.support.manifests import container, size
+from tests.support.records import decoded
 
 TAINT = {"key": "capacity-test", "effect": "NoSchedule"}
 PLACEMENT = {"nodeSelector": {"suite": "capacity"}, "tolerations": [TAINT]}
@@ -29,7 +30,7 @@ async def caps_at_admission(sandbox, manifest, wanted):
         informers = [Informer(client, store) for store in known.stores]
         await Informers([*informers, *fit_informers(client, fit)]).list_once()
     pod = decoded(PODS, manifest)
-    return fit.caps_for(pod, Autoscaler(VPA, pod.namespace, "app", None), totals(wanted))
+    return fit.caps_for(pod, Autoscaler(VPA, pod.namespace, "app", None), records.resources(wanted))
 
 
 async def scheduling_outcome(api, manifest):

@@ -271,6 +271,21 @@ async def test_N31_pods_grow_as_far_as_the_quota_lets_them(stage):
 
 
 @concurrent
+async def test_N31_pods_grow_although_no_successor_fits_beside_its_predecessor(stage):
+    hard = {"hard": {"requests.cpu": "1"}}
+    await stage.api.create(manifest("v1", "ResourceQuota", stage.namespace, "team", spec=hard))
+    await stage.autoscale("250m")
+    await stage.updater.sweeps(2)
+    await stage.deploy()
+    await stage.sized("250m", "250m", "250m")
+    await stage.adopt(3)
+    stage.script(shutdown_after=1)
+    await stage.recommend("2")
+    await stage.sized("300m", "300m", "300m")
+    assert stage.fewest_ready == 2
+
+
+@concurrent
 async def test_N55_an_oom_costs_one_eviction_and_the_replacement_has_more_memory(stage):
     await stage.deploy(replicas=2, requests="100m/1Gi", limits="/1Gi")
     victim, other = map(name_of, stage.pods)

@@ -4,7 +4,8 @@ from plumb_common.capacity.groups import template_among
 from plumb_common.objects.node import NODES
 from plumb_common.objects.scaler_status import SCALER_STATUS, ScaledGroup
 from plumb_sandbox import Node
-from tests.support.capacity import NOW, World, decoded, status_config_map, status_yaml
+from tests.support.capacity import NOW, World, status_config_map, status_yaml
+from tests.support.records import decoded
 
 PROSE = """\
 Cluster-autoscaler status at 2026-01-05 11:00:00.5 +0100 CET:

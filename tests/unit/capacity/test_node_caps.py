@@ -7,13 +7,14 @@ from plumb_common.capacity.cap import Cap
 from plumb_common.model import Autoscaler, ContainerRecommendation
 from plumb_common.objects.vpa import VPA
 from plumb_common.quantity import GI
-from tests.support.capacity import NAMESPACE, World, pod_record, totals
+from tests.support import records
+from tests.support.capacity import NAMESPACE, World
 
 DEDICATED = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
 
 
 def amounts(size):
-    return totals(size).requests
+    return records.resources(size).requests
 
 
 def affinity(*terms):
@@ -39,7 +40,7 @@ def test_N31_a_target_beyond_every_node_is_capped_and_the_cap_named(world):
     recommendation = {"app": ContainerRecommendation({"memory": 9 * GI})}
     autoscaler = Autoscaler(VPA, NAMESPACE, "app", None, recommendation=recommendation)
     cap = Cap("memory", "requests", 7_700_000_000, "the size of node group workers")
-    assert cap in world.fit.caps_for(pod_record(), autoscaler)
+    assert cap in world.fit.caps_for(records.pod(), autoscaler)
 
 
 def test_N31_an_oversized_pending_pod_is_capped_too(world):
@@ -107,7 +108,7 @@ def test_a_daemon_sets_pod_is_capped_to_its_node_beside_the_other_daemons(world)
     world.start(world.workload("other", kind="DaemonSet", requests="500m/1Gi"), node="small")
     agents = world.workload("agent", kind="DaemonSet")
     running = world.start(agents, "1/1Gi", node="small")
-    pinned = pod_record(affinity=named("In", "small")).placement
+    pinned = records.pod(affinity=named("In", "small")).placement
     successor = replace(world.arriving(agents), placement=pinned)
     assert world.ceiling(running) == world.ceiling(successor) == amounts("1500m/7Gi")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from plumb_common.capacity.pod_totals import held_totals, pod_totals
-from tests.support.capacity import pod_record, totals
+from tests.support import records
 from tests.support.manifests import container, size
 
 
@@ -20,17 +20,19 @@ def sidecar(name, requests):
     ],
 )
 def test_init_containers(inits, expected):
-    assert pod_totals(pod_record(initContainers=inits)) == totals(expected)
+    assert pod_totals(records.pod(initContainers=inits)) == records.resources(expected)
 
 
 def test_pod_level_values_replace_the_sum_and_overhead_adds_to_what_is_set():
-    pod = pod_record(limits="/200Mi", resources={"requests": size("2")}, overhead=size("10m/1Mi"))
-    assert pod_totals(pod) == totals("2010m/101Mi", "/201Mi")
+    pod = records.pod(limits="/200Mi", resources={"requests": size("2")}, overhead=size("10m/1Mi"))
+    assert pod_totals(pod) == records.resources("2010m/101Mi", "/201Mi")
 
 
 def test_proposed_resources_replace_only_their_container():
-    pod = pod_record(containers=[container("a"), container("b")])
-    assert pod_totals(pod, {"a": totals("1/1Gi", "2")}) == totals("1100m/1124Mi", "2")
+    pod = records.pod(containers=[container("a"), container("b")])
+    assert pod_totals(pod, {"a": records.resources("1/1Gi", "2")}) == records.resources(
+        "1100m/1124Mi", "2"
+    )
 
 
 @pytest.mark.parametrize(("reason", "held"), [("Deferred", "2/1Gi"), ("Infeasible", "1/1Gi")])
@@ -39,4 +41,4 @@ def test_a_resize_under_way_holds_both_sizes_unless_refused(reason, held):
         "containerStatuses": [{"name": "app", "resources": {"requests": size("1/1Gi")}}],
         "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}],
     }
-    assert held_totals(pod_record(requests="2/512Mi", status=status)) == totals(held)
+    assert held_totals(records.pod(requests="2/512Mi", status=status)) == records.resources(held)

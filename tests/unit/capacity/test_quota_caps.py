@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.pod_totals import pod_totals
+from plumb_common.capacity.quota_ledger import SUCCESSOR_WAITS
 from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import OwnerReference
 from plumb_common.objects.pod import Phase
@@ -116,6 +117,28 @@ def test_running_pods_shrink_for_their_own_replicas_but_not_for_a_neighbour(worl
     assert cpu_cap(world, pod) == 700
 
 
+def test_only_the_successor_of_a_marked_pod_counts_on_its_room(world):
+    world.quota({"cpu": "1"}, used={"cpu": "750m"})
+    workload = world.workload(replicas=3)
+    pod, other, _ = (world.start(workload, "250m") for _ in range(3))
+
+    def offered():
+        return cpu_cap(world, world.arriving(workload))
+
+    pod = world.update(pod, annotations={SUCCESSOR_WAITS: "now"})
+    assert offered() == 300  # The cache has yet to show the eviction.
+    world.update(other, deleting=True)
+    assert offered() == 250  # It was refused, and another pod is replaced.
+    world.update(other)
+    world.update(pod, deleting=True)
+    assert offered() == 300
+    world.delete(pod)
+    assert offered() == 300  # The quota's status has yet to show that it is gone.
+    world.start(workload, "300m")
+    world.update(other, deleting=True)
+    assert offered() == 200
+
+
 WORKLOADS = st.tuples(
     st.sampled_from(["ReplicaSet", "StatefulSet"]),
     st.integers(1, 4),
@@ -127,7 +150,7 @@ WORKLOADS = st.tuples(
 @settings(max_examples=60)
 @given(st.lists(WORKLOADS, min_size=1, max_size=3), st.integers(0, 5000))
 def test_workloads_grow_into_a_shared_quota_and_come_to_rest(specs, slack):
-    """Every eviction is a gain, and every successor that quota admits as written is admitted."""
+    """Every eviction is a gain, and only a marked pod's successor has to wait."""
     world, pods = World(), []
     hard = slack + sum(replicas * written for _, replicas, written, _ in specs)
     world.quota({"cpu": f"{hard}m"})
@@ -143,12 +166,16 @@ def test_workloads_grow_into_a_shared_quota_and_come_to_rest(specs, slack):
     def replace_if_it_gains(pod, workload, written, wanted):
         size = min(wanted, cpu_cap(world, pod))
         assert size >= cpu_of(pod)
-        if size == cpu_of(pod) or not world.room(pod, f"{size}m"):
+        if size == cpu_of(pod) or not (room := world.room(pod, f"{size}m")):
             return pod
+        if room.successor_waits:
+            pod = world.update(pod, annotations={SUCCESSOR_WAITS: "now"})
         world.update(pod, deleting=True)
-        if workload.kind == "StatefulSet" or free() < written:
+        if workload.kind == "StatefulSet":
             world.delete(pod)
         size = min(wanted, cpu_cap(world, world.arriving(workload)))
+        if room.successor_waits:
+            world.delete(pod)
         assert cpu_of(pod) < size <= free()
         successor = world.start(workload, f"{size}m")
         world.delete(pod)

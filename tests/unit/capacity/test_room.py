@@ -118,8 +118,9 @@ def test_a_quota_refuses_growth_beyond_what_is_left():
     )
 
 
-def test_a_successor_is_not_squeezed_in_beside_its_predecessor_unless_for_memory():
+def test_a_successor_that_does_not_fit_beside_its_predecessor_waits():
     world, (pod, _) = full_pool()
     world.quota({"cpu": "6500m"})
-    assert world.room(pod, "1500m").reason.endswith("while this pod terminates")
-    assert world.room(pod, "1/1Gi")
+    room = world.room(pod, "1500m")
+    assert (bool(room), room.successor_waits) == (True, True)
+    assert not world.room(pod, "500m").successor_waits
