@@ -63,7 +63,7 @@ def workload(kind, namespace, name="app", *, replicas=3, spec=(), **template):
         template.setdefault("restartPolicy", "OnFailure")
     built = {"template": pod_template(name, **template)}
     if kind in ("Job", "CronJob"):
-        built |= {"parallelism": replicas, "completions": replicas, "backoffLimit": 1000}
+        built |= {"parallelism": replicas, "completions": replicas}
     elif kind == "ReplicationController":
         built |= {"replicas": replicas, "selector": {"app": name}}
     else:

@@ -8,8 +8,11 @@ from plumb_common.objects.meta import EMPTY
 from plumb_common.objects.pod import Resources
 from plumb_common.quantity import Amount
 from plumb_common.sizing.frame import Frame
-from plumb_common.sizing.result import Adjustment, ContainerSizing
+from plumb_common.sizing.result import Adjustment, ContainerSizing, Reason
 from plumb_common.sizing.slot import Slot
+
+# Nodes' and quotas' room moves with every neighbour; this close to such a cap is as good as at it.
+_NEAR_CAP = Fraction(95, 100)
 
 
 def settle_targets(frames: list[Frame]) -> None:
@@ -26,6 +29,8 @@ def settle_targets(frames: list[Frame]) -> None:
             slot.target = target
             if slot.lower_bound is not None and target < aimed:
                 slot.lower_bound = min(slot.lower_bound, aimed) * target // aimed
+                if any(step.reason is Reason.CAPACITY for step in slot.adjustments):
+                    slot.lower_bound = min(slot.lower_bound, math.floor(target * _NEAR_CAP))
             if slot.upper_bound is not None and target > aimed:
                 upper = max(slot.upper_bound, aimed)
                 slot.upper_bound = math.ceil(Fraction(upper * target) / aimed)

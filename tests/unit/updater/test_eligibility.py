@@ -3,9 +3,11 @@ from msgspec.structs import replace
 
 from plumb_common.conditions import condition
 from plumb_common.model import EvictionRequirement
+from plumb_common.objects.pod import Phase
 from plumb_common.times import HOUR
 from plumb_updater.decide import Gap, Reason, Trigger, UpdateRules, Verb, need_of
 from plumb_updater.decide.eligibility import difference, meets
+from tests.support import capacity, records
 from tests.support.manifests import container_policy, recommendation
 from tests.support.planning import NOW, World
 
@@ -118,3 +120,18 @@ def test_a_one_off_plan_says_what_happens_to_each_pod_and_sizes_one_shape_once(m
     assert first.startswith("evict: container app requests 100m cpu, for a target of 200m")
     assert second.startswith("held: An evicted pod's replacement is checked first")
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(("hard", "due"), [("903m", False), ("1", True)])
+def test_a_cap_that_lifts_a_little_is_no_reason(hard, due):
+    world = World("StatefulSet", replicas=3, requests="300m").autoscale("500m")
+    quotas = world.sizing.fit.quotas
+    quotas.put(records.decoded(quotas.kind, capacity.quota(records.NAMESPACE, {"cpu": hard})))
+    assert bool(world.steps()) is due
+
+
+def test_a_pod_that_an_oom_keeps_pending_is_resized():
+    world = World(limits="/100Mi").autoscale("/200Mi", mode="InPlaceOrRecreate")
+    world.oom("app-0")
+    world.change("app-0", phase=Phase.PENDING, ready_since=None)
+    assert world.steps()["app-0"] is Verb.RESIZE

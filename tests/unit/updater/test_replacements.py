@@ -44,6 +44,16 @@ def test_N20_the_backoff_doubles_and_is_read_back_from_its_condition():
     assert pauses == [5, 10, 20, 40, 80, 160, 320, 360, 360]
 
 
+def test_U06_without_a_webhook_a_short_backoff_reaches_seven_pods_in_three_minutes():
+    world = World(replicas=10, rules={"eviction_backoff": 1}).autoscale("200m")
+    originals, end = {pod.name for pod in world.cluster.pods}, world.now + 180
+    while world.now < end:
+        evict_one(world)
+        world.add()
+        world.now = world.plan().review_at
+    assert len(originals - {pod.name for pod in world.cluster.pods}) >= 7
+
+
 def test_a_webhook_that_was_a_moment_behind_costs_one_short_pause():
     world, pauses = World().autoscale("200m"), []
     for _ in range(2):

@@ -75,8 +75,8 @@ class Planner:
 
     def _verdicts(self, situation: Situation, cases: Sequence[Case]) -> tuple[Verdict, ...]:
         due = [(case, case.need) for case in cases if case.need]
-        # Among equals, disturbing an unready pod costs the least.
-        due.sort(key=lambda pair: (pair[1].priority, pair[0].pod.ready, pair[0].pod.name))
+        # Among equals, disturbing an unready pod costs the least, and a replacement goes last.
+        due.sort(key=lambda pair: (pair[1].priority, *_order(pair[0].pod)))
         steps = Steps(situation, self._sizing.fit)
         return (
             *(Verdict(case.pod, need, steps.choose(case, need)) for case, need in due),
@@ -138,6 +138,10 @@ class Planner:
             return UpdateMode.INITIAL
         fallback = not self._gates.enabled(Gate.IN_PLACE_OR_RECREATE)
         return UpdateMode.RECREATE if fallback and mode is UpdateMode.IN_PLACE_OR_RECREATE else mode
+
+
+def _order(pod: Pod) -> tuple[bool, float, str]:
+    return pod.ready, pod.created, pod.name
 
 
 def _review_times(

@@ -60,7 +60,8 @@ class Steps:
             return self._evict(case, need) if stranded else _NOT_STARTED
         if not (mode.resizes or unboost):
             return obstacles.finishing_resize(self._situation, case) or self._evict(case, need)
-        if pod.phase is Phase.PENDING and self._outlook.can_resize:
+        # A native sidecar that dies at its start keeps the pod Pending until it gets more memory.
+        if pod.phase is Phase.PENDING and self._outlook.can_resize and not need.rescue:
             return _NOT_STARTED
         obstacle = obstacles.to_resizing(self._situation, case, need)
         if obstacle is None:
