@@ -23,13 +23,13 @@ from plumb_common.quantity import CPU, MEMORY, RESOURCES
 from plumb_common.settings import Algorithm, RecommendingSettings
 from plumb_recommender.model.adaptive import cpu, memory
 from plumb_recommender.model.adaptive.control import Prices
-from plumb_recommender.model.table import Floats
+from plumb_recommender.model.table import Floats, Indices
 
 FOLDS = 5
 # Factors on the shipped prices of a change, and on the shipped headroom.
 PRICES, HEADROOMS = (0.5, 1, 2), (0.75, 0.875, 1, 1.125, 1.25)
 CANDIDATES = list(itertools.product(PRICES, HEADROOMS))
-CHANGES_A_DAY = {
+CHANGES_A_DAY: dict[UpdateMode, dict[str, float]] = {
     UpdateMode.IN_PLACE: {CPU: 12, MEMORY: 3},
     UpdateMode.RECREATE: {CPU: 0.5, MEMORY: 0.5},
 }
@@ -59,15 +59,19 @@ def try_headrooms(trace: Trace, mode: UpdateMode, price: float) -> list[dict[str
         return [tallies(trace, requests) for requests in np.split(replay.run(), count)]
 
 
+def scores_of(tally: Tally, workloads: Indices | None = None) -> Scores:
+    return tally.scores(workloads) or sys.exit("Too few workloads have over a day of usage.")
+
+
 def out_of_fold(candidates: list[Tally], classic: Tally, overrun: str, budget: float) -> Tally:
     folds = np.arange(len(classic.steps)) % FOLDS
     chosen = []
     for fold in range(FOLDS):
         others = np.flatnonzero(folds != fold)
-        allowed = getattr(classic.scores(others), overrun) or sys.float_info.min
+        allowed = getattr(scores_of(classic, others), overrun) or sys.float_info.min
         ranks = [
             (max(getattr(scores, overrun) / allowed, scores.changes / budget, 1), scores.slack)
-            for scores in (candidate.scores(others) for candidate in candidates)
+            for scores in (scores_of(candidate, others) for candidate in candidates)
         ]
         chosen.append(ranks.index(min(ranks)))
     print("  chosen (price, headroom):", *(CANDIDATES[position] for position in chosen))
@@ -93,8 +97,8 @@ def main(path: Path) -> None:
             print(mode, resource)
             own = [each[resource] for each in tried]
             folded = out_of_fold(own, classic[resource], OVERRUN[resource], budgets[resource])
-            show("as shipped", own[CANDIDATES.index((1, 1))].scores())
-            show("out of fold", folded.scores())
+            show("as shipped", scores_of(own[CANDIDATES.index((1, 1))]))
+            show("out of fold", scores_of(folded))
 
 
 if __name__ == "__main__":

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 
 from plumb_admission.flags import AdmissionFlags
-from plumb_recommender.flags import RecommenderFlags
-from plumb_updater.flags import UpdaterFlags
-
 from plumb_common.flags import Flag, declared_flags
 from plumb_common.runtime.common_flags import KlogFlags
 from plumb_common.settings import PREFIX, SETTINGS
+from plumb_recommender.flags import RecommenderFlags
+from plumb_updater.flags import UpdaterFlags
 
 SERVICES = {
     "vpa-recommender": RecommenderFlags,

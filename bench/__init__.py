@@ -1,0 +1,1 @@
+"""Plumb's benchmarks. docs/performance.md has their commands and results."""

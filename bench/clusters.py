@@ -1,0 +1,116 @@
+"""The two places where services meet a Population: a real API server, and a replayed one."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from bench.population import CHECKPOINTS, VPAS, Population
+from bench.replay import METRICS_API, Replay
+from plumb_sandbox import Api, Object, eventually, install_crd
+from plumb_sandbox.control_plane import ControlPlane
+from plumb_sandbox.crds import definitions
+from plumb_sandbox.credentials import Credentials
+from plumb_sandbox.host import Host
+
+# Where kube-apiserver keeps each resource in etcd, below /registry.
+_PREFIXES = {
+    **{plural: plural for plural in ("namespaces", "deployments", "replicasets", "pods")},
+    **{plural: f"autoscaling.k8s.io/{plural}" for plural in (VPAS, CHECKPOINTS)},
+    "nodes": "minions",
+}
+_PUTS_PER_TRANSACTION = 50
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a service needs in order to run."""
+
+    host: Host
+    credentials: Credentials
+    kubeconfig: Path
+
+
+@contextlib.asynccontextmanager
+async def replayed_cluster(replay: Replay) -> AsyncIterator[Site]:
+    with contextlib.closing(Host()) as host:
+        credentials, port = Credentials(host.folder), host.free_port()
+        kubeconfig = credentials.kubeconfig("replay", f"https://127.0.0.1:{port}", "unchecked")
+        async with replay.serving(port, credentials.server_context()):
+            yield Site(host, credentials, kubeconfig)
+
+
+@contextlib.asynccontextmanager
+async def real_cluster(population: Population) -> AsyncIterator[tuple[Site, Api]]:
+    """The sandbox's etcd and API server, new each time. No controller runs, so nothing drifts."""
+    with contextlib.closing(Host()) as host:
+        credentials, metrics_port = Credentials(host.folder), host.free_port()
+        plane = ControlPlane(host, credentials, {}, ["--disable-admission-plugins=ServiceAccount"])
+        api = plane.api
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(api.close)
+            usage = Replay(population).serving(metrics_port, credentials.server_context())
+            await stack.enter_async_context(usage)
+            await plane.start_etcd()
+            await _seed(plane.etcd_url, population)
+            await plane.start_api_server()
+            await asyncio.gather(*(install_crd(api, crd) for crd in definitions()))
+            await _register_metrics(api, metrics_port)
+            yield Site(host, credentials, plane.kubeconfig), api
+
+
+async def _seed(etcd: str, population: Population) -> None:
+    """Write straight to etcd, which takes seconds where the API server would take minutes."""
+    puts = _puts(population)
+    async with aiohttp.ClientSession(etcd, raise_for_status=True) as session:
+
+        async def commit(batch: list[Object]) -> bytes:
+            async with session.post(
+                "/v3/kv/txn", data=msgspec.json.encode({"success": batch})
+            ) as r:
+                return await r.read()
+
+        await eventually(lambda: commit([]), what="etcd")
+        while batch := list(itertools.islice(puts, _PUTS_PER_TRANSACTION)):
+            await commit(batch)
+
+
+def _puts(population: Population) -> Iterator[Object]:
+    for plural, prefix in _PREFIXES.items():
+        for item in population.objects(plural):
+            parts = (
+                "/registry",
+                prefix,
+                item["metadata"].get("namespace"),
+                item["metadata"]["name"],
+            )
+            key = "/".join(filter(None, parts)).encode()
+            yield {"requestPut": {"key": key, "value": msgspec.json.encode(item)}}
+
+
+async def _register_metrics(api: Api, port: int) -> None:
+    group, version = METRICS_API.split("/")
+    service = {"namespace": "default", "name": "metrics"}
+    local = {"type": "ExternalName", "externalName": "localhost"}
+    await api.create({"apiVersion": "v1", "kind": "Service", "metadata": service, "spec": local})
+    await api.create(
+        {
+            "apiVersion": "apiregistration.k8s.io/v1",
+            "kind": "APIService",
+            "metadata": {"name": f"{version}.{group}"},
+            "spec": {
+                "group": group,
+                "version": version,
+                "service": service | {"port": port},
+                "insecureSkipTLSVerify": True,
+                "groupPriorityMinimum": 100,
+                "versionPriority": 100,
+            },
+        }
+    )
+    await eventually(lambda: api.request("GET", f"/apis/{METRICS_API}"), what=METRICS_API)
