@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint format reference constraints clean
+.PHONY: demo test bench lint format reference constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/plumb demo
@@ -11,6 +11,10 @@ demo: $(INSTALLED)
 # Each worker has its own control plane, and spends much of its time waiting for it.
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
+
+# PEER names a folder with upstream's three executables; see docs/performance.md.
+bench: $(INSTALLED)
+	$(BIN)/python -m bench compare $(if $(PEER),--peer-bin $(PEER))
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

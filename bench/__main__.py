@@ -21,12 +21,13 @@ _ISOLATED = "PLUMB_BENCH_ISOLATED"
 _SCENARIOS: dict[Callable[..., Any], dict[str, tuple[float, str]]] = {
     compare.compare: {
         "workloads": (2000, "autoscalers, each over five pods"),
+        "warm_up": (30.0, "seconds from the first full set of recommendations to the window"),
         "seconds": (120.0, "length of the measured window; whole minutes are fair to both"),
     },
     scale.scale: {
         "workloads": (30000, "autoscalers, each over five pods"),
-        "passes": (3, "passes to time after the first"),
-        "interval": (15.0, "seconds between passes"),
+        "passes": (2, "passes to time after the first"),
+        "interval": (30.0, "seconds between passes; must leave time for their writes"),
     },
     soak.soak: {
         "workloads": (1000, "autoscalers, each over five pods"),
@@ -68,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--json", type=Path, help="also write the results to this file")
         for name, (default, meaning) in options.items():
             command.add_argument(
-                f"--{name}",
+                f"--{name.replace('_', '-')}",
                 type=_positive(type(default)),
                 default=default,
                 help=f"{meaning} (default {default:g})",

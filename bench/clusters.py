@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import sys
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,10 +53,11 @@ async def real_cluster(population: Population) -> AsyncIterator[tuple[Site, Api]
         credentials, metrics_port = Credentials(host.folder), host.free_port()
         plane = ControlPlane(host, credentials, {}, ["--disable-admission-plugins=ServiceAccount"])
         api = plane.api
+        usage = (len(population.workloads), metrics_port, credentials.certificate, credentials.key)
+        command = [sys.executable, "-m", "bench.metrics_server", *map(str, usage)]
+        host.spawn("metrics-server", command, {"PYTHONPATH": str(Path(__file__).parents[1])})
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(api.close)
-            usage = Replay(population).serving(metrics_port, credentials.server_context())
-            await stack.enter_async_context(usage)
             await plane.start_etcd()
             await _seed(plane.etcd_url, population)
             await plane.start_api_server()

@@ -1,20 +1,19 @@
 """Plumb and the peer at default intervals, in turn, each on a new copy of one cluster."""
 
 import asyncio
-import contextlib
 import itertools
 import os
 import statistics
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
 from bench.clusters import Site, real_cluster
 from bench.population import CONTAINERS, REPLICAS, Population
-from bench.reviews import Caller, review_request, spread
-from bench.services import LIFTED, Trio, start_peer, start_plumb
+from bench.reviews import Caller, Tally, review_request, spread
+from bench.services import Trio, start_peer, start_plumb
 from plumb_sandbox import Api, Object, eventually
 from plumb_sandbox.service import Metrics
 
@@ -29,34 +28,39 @@ TARGETS = {
     "ms_per_review_under_load": 0.5,
 }
 _REVIEW_PAUSE = 0.1
+_SCRAPE_SECONDS = 60
 _CONNECTIONS = 16
 _LONGEST_FIRST_SET = 900
 _WRITE_VERBS = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
 
 
-async def compare(workloads: int, seconds: float, peer_bin: Path | None) -> Object:
-    population = Population(workloads)
-    results = {"plumb": await _measure(population, start_plumb, seconds)}
+async def compare(workloads: int, warm_up: float, seconds: float, peer_bin: Path | None) -> Object:
+    measure = partial(_measure, workloads, warm_up, seconds)
+    results = {"plumb": await measure(start_plumb)}
     if peer_bin:
-        peer = results["peer"] = await _measure(population, partial(start_peer, peer_bin), seconds)
-        async with _started(population, lambda site: start_plumb(site, *LIFTED)) as (*_, first):
-            results["plumb"]["first_full_set_seconds_limit_lifted"] = first
+        peer = results["peer"] = await measure(partial(start_peer, peer_bin))
         ratios = {name: results["plumb"][name] / peer[name] for name in TARGETS}
         results["ratio"], results["target"] = ratios, dict(TARGETS)
     return results
 
 
-@contextlib.asynccontextmanager
-async def _started(
-    population: Population, start: Start
-) -> AsyncIterator[tuple[Site, Api, Trio, float]]:
-    """Enter once every autoscaler has a recommendation; the last value is how long that took."""
+async def _measure(workloads: int, warm_up: float, seconds: float, start: Start) -> Object:
+    population = Population(workloads)
+    requests = [review_request(population.new_pod(w, 0)) for w in population.workloads]
     async with real_cluster(population) as (site, api):
         began = time.monotonic()
         trio = await start(site)
         async with asyncio.timeout(_LONGEST_FIRST_SET):
-            await _all_recommended(api, len(population.workloads))
-        yield site, api, trio, time.monotonic() - began
+            await _all_recommended(api, workloads)
+        first_set = time.monotonic() - began
+        caller = Caller(trio.webhook_port, site.credentials.client_context())
+        await eventually(lambda: _resizes(trio, caller, requests[-1]), what="a resized pod")
+        await asyncio.sleep(warm_up)
+        return {
+            "first_full_set_seconds": first_set,
+            **await _steady_state(api, trio, caller, requests, seconds),
+            **await _under_load(trio, caller, requests * REPLICAS),
+        }
 
 
 async def _all_recommended(api: Api, count: int) -> None:
@@ -70,36 +74,24 @@ async def _all_recommended(api: Api, count: int) -> None:
             return
 
 
-async def _measure(population: Population, start: Start, seconds: float) -> Object:
-    requests = [review_request(population.new_pod(w, 0)) for w in population.workloads]
-    async with _started(population, start) as (site, api, trio, first_set):
-        caller = Caller(trio.webhook_port, site.credentials.client_context())
-        await eventually(lambda: _resizes(trio, caller, requests[-1]), what="a resized pod")
-        # Lets the first pass's checkpoints go by, so that the window holds only steady work.
-        await asyncio.sleep(seconds / 6)
-
-        writes, cpu, began = await _writes(api), trio.cpu_seconds(), time.monotonic()
-        in_time = itertools.takewhile(
-            lambda _: time.monotonic() < began + seconds, itertools.cycle(requests)
-        )
-        paced = asyncio.create_task(caller.send(in_time, connections=1, pause=_REVIEW_PAUSE))
-        memory = []
-        while not paced.done():
-            memory.append(trio.resident_mi())
-            await asyncio.wait([paced], timeout=1)
-        minutes = (time.monotonic() - began) / 60
-        cpu = {role: (now - cpu[role]) / minutes for role, now in trio.cpu_seconds().items()}
-        writes = await _writes(api) - writes
-        resident = {role: statistics.mean(each[role] for each in memory) for role in cpu}
-        load = os.getloadavg()[0]
-
-        began = time.monotonic()
-        burst = await caller.send(requests * REPLICAS, connections=_CONNECTIONS)
-        per_review = (time.monotonic() - began) / len(burst.seconds)
-
-    for tally in (paced.result(), burst):
-        if unsized := len(tally.seconds) - tally.resized:
-            raise RuntimeError(f"{unsized} pods were not resized, so the timings mean nothing")
+async def _steady_state(
+    api: Api, trio: Trio, caller: Caller, requests: list[bytes], seconds: float
+) -> Object:
+    writes, cpu, began = await _writes(api), trio.cpu_seconds(), time.monotonic()
+    in_time = itertools.takewhile(
+        lambda _: time.monotonic() < began + seconds, itertools.cycle(requests)
+    )
+    paced = asyncio.create_task(caller.send(in_time, connections=1, pause=_REVIEW_PAUSE))
+    memory: list[dict[str, float]] = []
+    while not paced.done():
+        if len(memory) % _SCRAPE_SECONDS == 0 and time.monotonic() < began + seconds - 1:
+            await trio.scrape()
+        memory.append(trio.resident_mi())
+        await asyncio.wait([paced], timeout=1)
+    minutes = (time.monotonic() - began) / 60
+    cpu = {role: (now - cpu[role]) / minutes for role, now in trio.cpu_seconds().items()}
+    writes = await _writes(api) - writes
+    resident = {role: statistics.mean(each[role] for each in memory) for role in cpu}
     return {
         "cpu_seconds_a_minute": sum(cpu.values()),
         **{f"cpu_seconds_a_minute_{role}": value for role, value in cpu.items()},
@@ -107,11 +99,27 @@ async def _measure(population: Population, start: Start, seconds: float) -> Obje
         **{f"resident_mi_{role}": value for role, value in resident.items()},
         "writes_a_minute": writes.total() / minutes,
         **{f"writes_a_minute_{resource}": count / minutes for resource, count in writes.items()},
-        "first_full_set_seconds": first_set,
-        **{f"review_{name}": value for name, value in spread(paced.result().seconds).items()},
-        "ms_per_review_under_load": 1000 * per_review,
-        "load_average": load,
+        **{f"review_{name}": ms for name, ms in spread(_all_resized(paced.result())).items()},
+        "load_average": os.getloadavg()[0],
     }
+
+
+async def _under_load(trio: Trio, caller: Caller, requests: list[bytes]) -> Object:
+    """The caller's own cost shows whether it, and not the webhook, set the pace."""
+    began, cpu, own_cpu = time.monotonic(), trio.cpu_seconds()["webhook"], time.process_time()
+    count = len(_all_resized(await caller.send(requests, connections=_CONNECTIONS)))
+    seconds = {
+        "ms_per_review_under_load": time.monotonic() - began,
+        "cpu_ms_per_review_webhook": trio.cpu_seconds()["webhook"] - cpu,
+        "cpu_ms_per_review_caller": time.process_time() - own_cpu,
+    }
+    return {name: 1000 * total / count for name, total in seconds.items()}
+
+
+def _all_resized(tally: Tally) -> list[float]:
+    if unsized := len(tally.seconds) - tally.resized:
+        raise RuntimeError(f"{unsized} pods were not resized, so the timings mean nothing")
+    return tally.seconds
 
 
 async def _resizes(trio: Trio, caller: Caller, request: bytes) -> bool:

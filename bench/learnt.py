@@ -17,13 +17,13 @@ _DAY = 86400
 
 
 def state_annotation(
-    workload: int, container: str, pod_uids: Iterable[str], saved: int
+    workload: int, container: str, pod_uids: Iterable[str], saved: int, now: int
 ) -> dict[str, str]:
     peak = (int(profile_of(workload, container).memory), saved + _DAY // 2)
     state = State(
         saved=saved,
         open_peaks={pod_token(uid): peak for uid in pod_uids},
-        adaptive=_learner(container, saved).saved(workload % PROFILES),
+        adaptive=_learner(container, now).saved(workload % PROFILES),
     )
     return {STATE_ANNOTATION: msgspec.json.encode(state).decode()}
 

@@ -9,7 +9,7 @@ from bench.pods import pod_spec
 from bench.services import PROGRAMS
 from plumb_sandbox import Api, Object, Sandbox, eventually, memory_bytes
 
-_MODES = ("InPlaceOrRecreate", "Recreate")
+_MODES = ("InPlace", "InPlaceOrRecreate", "Recreate")
 _LIMIT = "512Mi"
 _REPLICAS = 2
 _LONGEST_RESCUE = 120

@@ -1,13 +1,13 @@
 """The benchmark's cluster, as the JSON that an API server holds. Objects are made on demand."""
 
 import hashlib
-import random
 import time
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import msgspec
+import numpy as np
 
 from bench.learnt import state_annotation
 from bench.pods import managed_fields, pod_spec, running_status
@@ -20,7 +20,9 @@ VPAS, CHECKPOINTS = "verticalpodautoscalers", "verticalpodautoscalercheckpoints"
 
 _WORKLOADS_PER_NAMESPACE = 20
 _PODS_PER_NODE = 30  # Kubernetes' limits are 150,000 pods and 5,000 nodes.
+_CHECKPOINT_MINUTES = 30
 _AUTOSCALING = "autoscaling.k8s.io/v1"
+_NOISE = np.array([CPU_NOISE, MEMORY_NOISE] * len(CONTAINERS))
 _encode = msgspec.json.encode
 
 
@@ -57,8 +59,7 @@ class Population:
         self.revisions = [0] * workloads  # A rollout raises one.
         self._nodes = -(-self.pods // _PODS_PER_NODE)
         now = time.time()
-        self._saved_at = int(now - 60)
-        self._saved, self._started = _stamp(self._saved_at), _stamp(now - 3600)
+        self._now, self._started = int(now), _stamp(now - 3600)
         self._created = _stamp(now - HISTORY_DAYS * 86400)
         # Field sets leave values out, so one of each serves all workloads.
         spec = pod_spec(self._resources(0))
@@ -148,7 +149,7 @@ class Population:
 
     def checkpoint(self, workload: int, container: str) -> Object:
         name, profile = name_of(workload), profile_of(workload, container)
-        identity = self._identity(f"{name}-{container}")
+        identity, saved = self._identity(f"{name}-{container}"), _stamp(self._saved_at(workload))
         return {
             "apiVersion": _AUTOSCALING,
             "kind": "VerticalPodAutoscalerCheckpoint",
@@ -156,12 +157,12 @@ class Population:
             "spec": {"vpaObjectName": name, "containerName": container},
             "status": {
                 "version": "v3",
-                "lastUpdateTime": self._saved,
+                "lastUpdateTime": saved,
                 "firstSampleStart": self._created,
-                "lastSampleStart": self._saved,
+                "lastSampleStart": saved,
                 "totalSamplesCount": HISTORY_DAYS * 1440 * REPLICAS,
-                "cpuHistogram": histogram(profile.cpu_weights, REPLICAS, self._saved),
-                "memoryHistogram": histogram(profile.memory_weights, REPLICAS, self._saved),
+                "cpuHistogram": histogram(profile.cpu_weights, REPLICAS, saved),
+                "memoryHistogram": histogram(profile.memory_weights, REPLICAS, saved),
             },
         }
 
@@ -172,29 +173,31 @@ class Population:
             self._replica_set_name(workload, 0),
         )
         uids = (_uid(f"{owner}-{replica:05}") for replica in range(REPLICAS))
-        state = state_annotation(workload, container, uids, self._saved_at)
+        state = state_annotation(workload, container, uids, self._saved_at(workload), self._now)
         checkpoint["metadata"]["annotations"] = state
         return checkpoint
 
-    def usage(self, workload: int, now: str, dice: random.Random) -> Iterator[Object]:
-        """The workload's items in metrics.k8s.io, each time with fresh noise."""
-        revision, namespace = self.revisions[workload], namespace_of(workload)
-        owner, labels = self._replica_set_name(workload, revision), self._labels(workload, revision)
-        profiles = {name: profile_of(workload, name) for name in CONTAINERS}
-        for replica in range(REPLICAS):
-            containers = []
-            for name, profile in profiles.items():
-                cpu = profile.cpu * dice.lognormvariate(0, CPU_NOISE)
-                memory = profile.memory * dice.lognormvariate(0, MEMORY_NOISE)
-                usage = {"cpu": f"{int(cpu * 1e6)}n", "memory": f"{int(memory) >> 10}Ki"}
-                containers.append({"name": name, "usage": usage})
-            metadata = {"name": f"{owner}-{replica:05}", "namespace": namespace, "labels": labels}
-            yield {
-                "metadata": metadata,
-                "timestamp": now,
-                "window": "15s",
-                "containers": containers,
-            }
+    def usage(self, workload: int, now: str, dice: np.random.Generator) -> bytes:
+        """The workload's items in metrics.k8s.io, joined by commas, each time with fresh noise."""
+        revision = self.revisions[workload]
+        metadata = {
+            "name": f"{self._replica_set_name(workload, revision)}-%05d",
+            "namespace": namespace_of(workload),
+            "labels": self._labels(workload, revision),
+        }
+        containers = [{"name": n, "usage": {"cpu": "%dn", "memory": "%dKi"}} for n in CONTAINERS]
+        # Filling in a template keeps this server's share of a timed pass small.
+        template = _encode(
+            {"metadata": metadata, "timestamp": now, "window": "15s", "containers": containers}
+        )
+        profiles = (profile_of(workload, name) for name in CONTAINERS)
+        typical = [amount for p in profiles for amount in (p.cpu * 1e6, p.memory / 1024)]
+        amounts = typical * np.exp(_NOISE * dice.standard_normal((REPLICAS, len(typical))))
+        return b",".join([template % (n, *each) for n, each in enumerate(amounts.tolist())])
+
+    def _saved_at(self, workload: int) -> int:
+        """Spread over Plumb's period, so that checkpoints fall due at their long-run rate."""
+        return self._now - 60 * (1 + workload % _CHECKPOINT_MINUTES)
 
     def _identity(self, name: str) -> Object:
         return {

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import itertools
-import random
 import ssl
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 
 import msgspec
+import numpy as np
 from aiohttp import web
 
 from bench.population import (
@@ -33,8 +33,9 @@ class Replay:
     """Serves lists, watches and usage. Writes to autoscalers and checkpoints return as events."""
 
     def __init__(self, population: Population) -> None:
+        self.writes = 0
         self._population = population
-        self._dice = random.Random(0)
+        self._dice = np.random.default_rng(0)
         self._versions = itertools.count(1)
         self._lists: dict[str, Iterator[Object]] = {}
         self._watches: defaultdict[str, set[web.StreamResponse]] = defaultdict(set)
@@ -93,10 +94,9 @@ class Replay:
     async def _usage(self, request: web.Request) -> web.StreamResponse:
         only, now = request.match_info.get("namespace"), datetime.now(UTC).isoformat()
         items = (
-            item
+            self._population.usage(workload, now, self._dice)
             for workload in self._population.workloads
             if only in (None, namespace_of(workload))
-            for item in self._population.usage(workload, now, self._dice)
         )
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
         await response.prepare(request)
@@ -105,7 +105,7 @@ class Replay:
             await response.write(_encode(head).removesuffix(b"]}"))
             separator = b""
             while page := list(itertools.islice(items, _PAGE)):
-                await response.write(separator + _encode(page)[1:-1])
+                await response.write(separator + b",".join(page))
                 await asyncio.sleep(0)
                 separator = b","
             await response.write(b"]}")
@@ -145,6 +145,7 @@ class Replay:
 
     async def _patch(self, request: web.Request) -> web.Response:
         workload, patch = number_of(request.match_info["name"]), await request.json()
+        self.writes += 1
         autoscaler = self._written[workload] = self._vpa(workload)
         for part, fields in patch.items():
             autoscaler[part] |= fields
@@ -158,6 +159,7 @@ class Replay:
         container = name.removeprefix(f"{name_of(workload)}-")
         checkpoint = self._population.own_checkpoint(workload, container)
         if await request.read():
+            self.writes += 1
             await self._announce(CHECKPOINTS, "MODIFIED", checkpoint)
         return _json(checkpoint)
 

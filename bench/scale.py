@@ -11,16 +11,9 @@ from bench.clusters import Site, replayed_cluster
 from bench.population import Population
 from bench.replay import Replay
 from bench.reviews import Caller, review_request
-from bench.services import cpu_seconds, resident_mi, start_service
+from bench.services import REPLAY_FLAGS, check_log, cpu_seconds, resident_mi, start_service
 from plumb_sandbox import Object, Service, eventually
 
-# The replayed server keeps no Leases or webhook configurations.
-REPLAY_FLAGS = {
-    "recommender": (),
-    "updater": ("--use-admission-controller-status=false",),
-    "webhook": ("--register-webhook=false",),
-}
-_UNREGISTERED = "Withholding the status Lease"
 _PROBE_PAUSE = 0.05
 _LONGEST_RUN = 900
 
@@ -37,14 +30,15 @@ async def scale(workloads: int, passes: int, interval: float) -> Object:
         ("updater", "updater", [f"--updater-interval={interval}s"]),
         ("webhook", "webhook", []),
     ):
-        async with asyncio.timeout(_LONGEST_RUN), replayed_cluster(Replay(population)) as site:
+        replay = Replay(population)
+        async with asyncio.timeout(_LONGEST_RUN), replayed_cluster(replay) as site:
             service = await start_service(site, role, *REPLAY_FLAGS[role], *flags)
             await wait_ready(service)
             figures = {"cpu_seconds_to_ready": cpu_seconds(service.process)}
             if role == "webhook":
                 figures |= await _review_each(site, service, population)
             else:
-                figures |= await _time_passes(service, passes, interval)
+                figures |= await _time_passes(service, replay, passes, interval)
             results[name] = figures | {
                 "resident_mi": resident_mi(service.process),
                 "peak_resident_mi": resident_mi(service.process, peak=True),
@@ -65,12 +59,6 @@ async def wait_ready(service: Service) -> None:
     await eventually(ready, timeout=_LONGEST_RUN, what=f"{service.program} to be ready")
 
 
-def check_log(service: Service) -> None:
-    records = service.logs(level="error") + service.logs(level="warning")
-    if complaints := [each for each in records if each["msg"] != _UNREGISTERED]:
-        raise RuntimeError(f"{service.program} did not run cleanly: {complaints[:3]}")
-
-
 async def _review_each(site: Site, service: Service, population: Population) -> dict[str, float]:
     caller = Caller(service.webhook_port, site.credentials.client_context())
     requests = (review_request(population.new_pod(w, 0)) for w in population.workloads)
@@ -79,16 +67,19 @@ async def _review_each(site: Site, service: Service, population: Population) -> 
     return {"cpu_ms_per_review": 1000 * (cpu_seconds(service.process) - before) / tally.resized}
 
 
-async def _time_passes(service: Service, passes: int, interval: float) -> dict[str, float]:
+async def _time_passes(
+    service: Service, replay: Replay, passes: int, interval: float
+) -> dict[str, float]:
+    """An interval holds a pass, the writes that it asks for, and their echoes from the watches."""
     async with aiohttp.ClientSession(service.url) as session:
         probe = _Probe(service, session)
         done = 0.0
         while not done:
             await probe.watch(1)
             done, took = await probe.passes()
-        cpu = cpu_seconds(service.process)
+        cpu, writes = cpu_seconds(service.process), replay.writes
         await probe.watch(passes * interval)
-        cpu = cpu_seconds(service.process) - cpu
+        cpu, writes = cpu_seconds(service.process) - cpu, replay.writes - writes
         while (later := await probe.passes())[0] == done:
             await probe.watch(1)
     before_scrape = cpu_seconds(service.process)
@@ -97,6 +88,7 @@ async def _time_passes(service: Service, passes: int, interval: float) -> dict[s
         "first_pass_seconds": took / done,
         "pass_seconds": (later[1] - took) / (later[0] - done),
         "cpu_seconds_per_interval": cpu / passes,
+        "writes_per_interval": writes / passes,
         "cpu_seconds_per_scrape": cpu_seconds(service.process) - before_scrape,
         "longest_stall_seconds": probe.longest_stall,
     }

@@ -1,21 +1,38 @@
 """Starts Plumb's or the peer's services, and reads what they cost from the kernel."""
 
 import os
+import socket
 from dataclasses import dataclass
 from pathlib import Path
+
+import aiohttp
 
 from bench.clusters import Site
 from plumb_sandbox import ADMISSION, RECOMMENDER, UPDATER, Service
 from plumb_sandbox.host import Process
 
 PROGRAMS = {"recommender": RECOMMENDER, "updater": UPDATER, "webhook": ADMISSION}
-LIFTED = ("--kube-api-qps=10000", "--kube-api-burst=10000")
+_LIFTED = ("--kube-api-qps=10000", "--kube-api-burst=10000")
+# The replayed server keeps no Leases or webhook configurations.
+REPLAY_FLAGS = {
+    "recommender": (),
+    "updater": ("--use-admission-controller-status=false",),
+    "webhook": ("--register-webhook=false",),
+}
+_UNREGISTERED = "Withholding the status Lease"
 
 
 @dataclass(frozen=True)
 class Trio:
     processes: dict[str, Process]
+    metrics_ports: list[int]
     webhook_port: int
+
+    async def scrape(self) -> None:
+        for port in self.metrics_ports:
+            url = f"http://127.0.0.1:{port}/metrics"
+            async with aiohttp.request("GET", url, raise_for_status=True) as response:
+                await response.read()
 
     def cpu_seconds(self) -> dict[str, float]:
         return {role: cpu_seconds(process) for role, process in self.processes.items()}
@@ -36,6 +53,12 @@ def resident_mi(process: Process, *, peak: bool = False) -> float:
     return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
 
 
+def check_log(service: Service) -> None:
+    records = service.logs(level="error") + service.logs(level="warning")
+    if complaints := [each for each in records if each["msg"] != _UNREGISTERED]:
+        raise RuntimeError(f"{service.program} did not run cleanly: {complaints[:3]}")
+
+
 def _tls_flags(site: Site) -> list[str]:
     return [
         f"--tls-cert-file={site.credentials.certificate}",
@@ -51,15 +74,22 @@ async def start_service(site: Site, role: str, *flags: str) -> Service:
     return await service.start(wait=False)
 
 
-async def start_plumb(site: Site, *flags: str) -> Trio:
-    services = {role: await start_service(site, role, *flags) for role in PROGRAMS}
+async def start_plumb(site: Site) -> Trio:
+    services = {role: await start_service(site, role) for role in PROGRAMS}
     processes = {role: service.process for role, service in services.items()}
-    return Trio(processes, services["webhook"].webhook_port)
+    ports = [service.port for service in services.values()]
+    return Trio(processes, ports, services["webhook"].webhook_port)
+
+
+def only_loopback() -> bool:
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
 
 
 async def start_peer(folder: Path, site: Site) -> Trio:
-    """Its webhook listens on every interface, so call this only where loopback is the only one."""
+    if not only_loopback():
+        raise RuntimeError("the peer listens on every interface, so it needs a network of its own")
     port, processes = site.host.free_port(), {}
+    metrics_ports = {role: site.host.free_port() for role in PROGRAMS}
     webhook = [
         *_tls_flags(site),
         f"--port={port}",
@@ -71,9 +101,9 @@ async def start_peer(folder: Path, site: Site) -> Trio:
         command = [
             str(folder / program.removeprefix("vpa-")),
             f"--kubeconfig={site.kubeconfig}",
-            f"--address=127.0.0.1:{site.host.free_port()}",
-            *LIFTED,
+            f"--address=127.0.0.1:{metrics_ports[role]}",
+            *_LIFTED,
             *(webhook if role == "webhook" else ()),
         ]
         processes[role] = site.host.spawn(f"peer-{role}", command)
-    return Trio(processes, port)
+    return Trio(processes, list(metrics_ports.values()), port)

@@ -5,8 +5,7 @@ import asyncio
 from bench.clusters import replayed_cluster
 from bench.population import Population
 from bench.replay import Replay
-from bench.scale import REPLAY_FLAGS, check_log
-from bench.services import resident_mi, start_service
+from bench.services import REPLAY_FLAGS, check_log, resident_mi, start_service
 from plumb_sandbox import Object
 
 _INTERVALS = {"recommender": ["--recommender-interval=2s"], "updater": ["--updater-interval=2s"]}
