@@ -10,6 +10,7 @@ from plumb_sandbox import ADMISSION, RECOMMENDER, UPDATER, eventually
 from tests.e2e.deploy import scenario
 from tests.support import cluster
 from tests.support.chart import CHART, ROOT, alerts, dashboards
+from tests.support.manifests import pod
 
 SERVICES = (RECOMMENDER, UPDATER, ADMISSION)
 WEBHOOK = ("MutatingWebhookConfiguration", "vpa-webhook-config")
@@ -84,6 +85,8 @@ async def test_every_panel_finds_series(installation, uid):
             queries.append(f"{series} unless on ({label}) vector(1)")
 
     async def empty():
+        # A rate needs a review between two scrapes, and the scenario's may precede the first.
+        await installation.sandbox.api.create(pod(scenario.NAMESPACE, "reviewed"), dry_run=True)
         return [query for query in queries if not await has_values(query)]
 
     await eventually(empty, lambda left: not left, what="series for every query")
