@@ -1,5 +1,6 @@
 # Which services take each flag. Generated from the code by `make reference`.
 readers:
+  adaptive-step: [vpa-recommender]
   add-dir-header: [vpa-recommender, vpa-updater, vpa-admission-controller]
   address: [vpa-recommender, vpa-updater, vpa-admission-controller]
   admission-controller-status-lease-name: [vpa-updater]
