@@ -5,7 +5,12 @@ from enum import StrEnum
 
 from plumb_common.flags import boolean, choice, flag, integer, interval
 from plumb_common.model import DEFAULT_RECOMMENDER
-from plumb_common.runtime.common_flags import ElectedServiceFlags, address_flag, lease_name_flag
+from plumb_common.runtime.common_flags import (
+    ElectedServiceFlags,
+    address_flag,
+    lease_name_flag,
+    qps_flag,
+)
 from plumb_common.settings import RecommendingSettings
 from plumb_recommender.model.parameters import Parameters
 from plumb_recommender.prometheus.flags import PrometheusFlags
@@ -25,6 +30,8 @@ class RecommenderFlags(ElectedServiceFlags, RecommendingSettings, Parameters, Pr
     """Learns what containers use, and writes what they should request into their autoscalers."""
 
     address: tuple[str, int] = address_flag(8942)
+    # At upstream's 50, the largest cluster's routine writes would not fit in an interval.
+    kube_api_qps: float = qps_flag(250)
     leader_elect_resource_name: str = lease_name_flag("vpa-recommender-lease")
     recommender_name: str = flag(
         str, DEFAULT_RECOMMENDER, "Serve autoscalers that name this recommender"

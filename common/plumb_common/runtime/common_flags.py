@@ -19,6 +19,10 @@ def address_flag(port: int) -> tuple[str, int]:
     return flag(listen_address, f":{port}", "Where /metrics, /health-check and /ready are served")
 
 
+def qps_flag(default: int) -> float:
+    return flag(number(), str(default), "API requests a second; 0 or less is unlimited")
+
+
 def lease_name_flag(default: str) -> str:
     return flag(str, default, "Name of the leader election Lease")
 
@@ -46,7 +50,7 @@ class KlogFlags:
 class ServiceFlags(KlogFlags):
     address: tuple[str, int] = address_flag(0)
     kubeconfig: str = flag(str, "", "Path to a kubeconfig; not needed inside a cluster")
-    kube_api_qps: float = flag(number(), "50", "API requests a second; 0 or less is unlimited")
+    kube_api_qps: float = qps_flag(50)
     kube_api_burst: float = flag(number(0), "100", "API requests allowed in a burst")
     feature_gates: FeatureGates = flag(
         parse_gates, "", f"Gates to turn off, like InPlace=false. All are on: {', '.join(Gate)}"

@@ -44,20 +44,24 @@ ADMISSION = """
 
 
 @pytest.mark.parametrize(
-    ("flags_type", "upstream", "departure"),
+    ("flags_type", "upstream", "departures"),
     [
-        (RecommenderFlags, ELECTION + RECOMMENDER, "leader_elect_resource_namespace"),
-        (UpdaterFlags, ELECTION + UPDATER, "leader_elect_resource_namespace"),
-        (AdmissionFlags, ADMISSION, "reload_cert"),
+        (
+            RecommenderFlags,
+            ELECTION + RECOMMENDER,
+            ["kube_api_qps", "leader_elect_resource_namespace"],
+        ),
+        (UpdaterFlags, ELECTION + UPDATER, ["leader_elect_resource_namespace"]),
+        (AdmissionFlags, ADMISSION, ["reload_cert"]),
     ],
     ids=["recommender", "updater", "admission"],
 )
 def test_upstreams_flags_parse_keep_their_defaults_and_show_in_help(
-    flags_type, upstream, departure, capsys
+    flags_type, upstream, departures, capsys
 ):
     flags, given = parse_flags(flags_type, "service", (COMMON + upstream).split())
     own = asdict(flags_type())
-    assert [name for name, value in asdict(flags).items() if value != own[name]] == [departure]
+    assert [name for name, value in asdict(flags).items() if value != own[name]] == departures
 
     with pytest.raises(SystemExit, match="0"):
         parse_flags(flags_type, "service", ["--help"])
