@@ -78,8 +78,11 @@ def _print_page(blocks: Iterable[Table | str]) -> None:
     console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
     for index, block in enumerate(blocks):
         if index:
-            console.line()
-        console.print(_text(block) if isinstance(block, str) else _rich(block))
+            print()
+        with console.capture() as drawn:
+            console.print(_text(block) if isinstance(block, str) else _rich(block))
+        for line in drawn.get().splitlines():
+            print(line.rstrip())  # rich pads every line to the table's width.
 
 
 def _rich(table: Table) -> RichTable:

@@ -1,5 +1,6 @@
 """Checks the autoscalers: against each other, against HPAs, and for what they report."""
 
+import time
 from collections.abc import AsyncIterator
 
 from plumb_cli.connection import load, load_if_allowed
@@ -24,6 +25,7 @@ _TROUBLE = (
     updater.UPDATE_BLOCKED,
     UPDATE_BACKOFF,
 )
+_LONGEST_SILENCE = 120.0
 
 
 def _above(cluster: Cluster, target: Ref) -> list[Ref]:
@@ -103,6 +105,12 @@ async def namespaces(subject: Subject) -> AsyncIterator[Finding]:
 async def conditions(subject: Subject) -> AsyncIterator[Finding]:
     autoscalers = list(subject.cluster.autoscalers())
     for autoscaler in autoscalers:
+        unanswered = not (autoscaler.conditions or autoscaler.recommendation)
+        if unanswered and time.time() - autoscaler.created > _LONGEST_SILENCE:
+            yield warning(
+                f"{autoscaler.key} has no status, so no recommender has seen it",
+                f"Check that the recommender {', '.join(autoscaler.recommenders)} runs",
+            )
         for found in autoscaler.conditions:
             if found.holds and found.type in _TROUBLE:
                 yield warning(

@@ -35,7 +35,8 @@ CHECKS: Mapping[str, Check] = {
 async def examine(client: Client, namespace: str = "") -> dict[str, list[Finding]]:
     installation = await find_installation(client, upstream_too=True)
     snapshot = await _snapshot(client, installation, namespace)
-    subject = Subject(client, installation, namespace, snapshot)
+    outside = await services.runs_outside(client, installation)
+    subject = Subject(client, installation, namespace, snapshot, outside)
     results = await asyncio.gather(*(_run(check, subject) for check in CHECKS.values()))
     return dict(zip(CHECKS, results, strict=True))
 

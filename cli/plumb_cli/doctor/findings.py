@@ -52,6 +52,7 @@ class Subject:
     installation: Installation
     namespace: str  # whose autoscalers are checked; "" is all
     snapshot: Cluster | ApiError
+    runs_outside: bool  # as under Compose, or in the sandbox
 
     @property
     def cluster(self) -> Cluster:
@@ -63,8 +64,9 @@ class Subject:
     def without_deployments(self) -> Finding:
         if self.installation.refusal:
             return forbidden(self.installation.refusal)
-        fix = "If the services run outside the cluster, read their logs and /ready"
-        return Finding(Status.NOT_CHECKED, "No Deployment runs Plumb", fix)
+        if self.runs_outside:
+            return Finding(Status.NOT_NEEDED, "The services run outside the cluster")
+        return Finding(Status.NOT_CHECKED, "No Deployment runs Plumb", "Install it, then run again")
 
 
 Check: TypeAlias = Callable[[Subject], AsyncIterator[Finding]]

@@ -28,6 +28,8 @@ from plumb_cli.installation import (
     last_renewal,
     watched_lease,
 )
+from plumb_common.kube.client import Client
+from plumb_common.kube.errors import ApiError
 from plumb_common.model import DEFAULT_RECOMMENDER
 from plumb_common.runtime.common_flags import ElectedServiceFlags
 from plumb_common.sizing.context import SizingFlags
@@ -47,7 +49,7 @@ def logs_of(service: Service[Any]) -> str:
 async def services(subject: Subject) -> AsyncIterator[Finding]:
     installation = subject.installation
     if not installation.deployed:
-        if installation.refusal or await _runs_outside(subject):
+        if installation.refusal or subject.runs_outside:
             yield subject.without_deployments()
         else:
             fix = "Install the Helm chart: see docs/install.md, or docs/migration.md after upstream"
@@ -62,12 +64,16 @@ async def services(subject: Subject) -> AsyncIterator[Finding]:
     yield ok(f"Ready: {', '.join(str(service.deployed) for service in installation.deployed)}")
 
 
-async def _runs_outside(subject: Subject) -> bool:
-    """As under Compose. Something other than upstream keeps the webhook's Lease fresh."""
-    updater = subject.installation.updaters[0]
-    renewed = await last_renewal(subject.client, *watched_lease(updater)) or 0
-    fresh = time.time() - renewed <= updater.flags.admission_controller_status_lease_timeout
-    return fresh and not subject.installation.deployments
+async def runs_outside(client: Client, installation: Installation) -> bool:
+    """Whether something that has no Deployment keeps the webhook's Lease fresh."""
+    if installation.deployments or installation.refusal:
+        return False
+    updater = installation.updaters[0]
+    try:
+        renewed = await last_renewal(client, *watched_lease(updater)) or 0
+    except ApiError:  # The check of Leases reports it.
+        return False
+    return time.time() - renewed <= updater.flags.admission_controller_status_lease_timeout
 
 
 def _health(service: Service[Any]) -> Iterator[Finding]:

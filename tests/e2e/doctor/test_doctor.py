@@ -10,6 +10,7 @@ from base64 import b64encode
 import pytest
 
 from plumb_admission.tls.certificates import issue
+from plumb_cli.doctor import autoscalers
 from plumb_cli.doctor.examine import CHECKS, examine
 from plumb_common.kube.client import Client
 from plumb_common.times import DAY
@@ -65,6 +66,19 @@ async def test_an_old_crd_and_a_missing_resize_subresource_are_found(bare):
     assert any("refuses updateMode InPlace" in found.message for found in old["crds"])
     assert_failed(old, "resize", "default/app needs pods/resize", "1.33")
     assert_failed(old, "webhook", "vpa-webhook-config is missing", "registers itself")
+
+
+async def test_services_outside_the_cluster_are_no_fault(sandbox, namespace, launch, monkeypatch):
+    await launch(ADMISSION)
+    await sandbox.api.create(vpa(namespace))
+    await eventually(
+        lambda: sandbox.run("plumb", "doctor", check=False), lambda result: not result.returncode
+    )
+    assert statuses(await findings_for(sandbox.kubeconfig))["services"] == "not needed"
+
+    monkeypatch.setattr(autoscalers, "_LONGEST_SILENCE", 0)
+    [silence] = (await findings_for(sandbox.kubeconfig))["conditions"]
+    assert "no recommender has seen it" in silence.message
 
 
 @pytest.fixture(scope="module")
