@@ -11,7 +11,7 @@ from plumb_recommender.model.adaptive.learner import Learner
 from plumb_recommender.model.adaptive.state import STEPS_PER_DAY
 from plumb_recommender.model.checkpoint import STATE_ANNOTATION, State
 from plumb_recommender.model.kills import pod_token
-from plumb_recommender.model.table import Table
+from plumb_recommender.model.table import Floats, Table
 
 _DAY = 86400
 
@@ -26,6 +26,17 @@ def state_annotation(
         adaptive=_learner(container, now).saved(workload % PROFILES),
     )
     return {STATE_ANNOTATION: msgspec.json.encode(state).decode()}
+
+
+def adaptive_target(workload: int, container: str, now: int) -> tuple[float, float]:
+    """In millicores and bytes."""
+    cpu, memory = _adaptive_targets(container, now)[workload % PROFILES]
+    return cpu, memory
+
+
+@cache
+def _adaptive_targets(container: str, until: int) -> Floats:
+    return _learner(container, until).targets(np.arange(PROFILES), np.zeros((PROFILES, 2), bool))
 
 
 @cache

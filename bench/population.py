@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import msgspec
 import numpy as np
 
-from bench.learnt import state_annotation
+from bench.learnt import adaptive_target, state_annotation
 from bench.pods import managed_fields, pod_spec, running_status
 from bench.profiles import CPU_NOISE, HISTORY_DAYS, MEMORY_NOISE, MI, histogram, profile_of
 from plumb_sandbox import Node, Object
@@ -129,16 +129,16 @@ class Population:
             },
         }
 
-    def earlier_status(self, workload: int) -> Object:
+    def earlier_status(self, workload: int, *, adaptive: bool) -> Object:
         """What a recommender might have written a while ago."""
         entries = []
         for name in CONTAINERS:
             profile = profile_of(workload, name)
             shares = {"target": 1, "uncappedTarget": 1, "lowerBound": 0.7, "upperBound": 1.25}
-            bounds = {
-                bound: _amounts(profile.cpu_request * share, profile.memory_request * share)
-                for bound, share in shares.items()
-            }
+            cpu, memory = float(profile.cpu_request), float(profile.memory_request)
+            if adaptive:
+                cpu, memory = adaptive_target(workload, name, self._now)
+            bounds = {bound: _amounts(cpu * part, memory * part) for bound, part in shares.items()}
             entries.append({"containerName": name, **bounds})
         provided = {"type": "RecommendationProvided", "status": "True"}
         return {

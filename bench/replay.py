@@ -32,9 +32,10 @@ _encode = msgspec.json.encode
 class Replay:
     """Serves lists, watches and usage. Writes to autoscalers and checkpoints return as events."""
 
-    def __init__(self, population: Population) -> None:
+    def __init__(self, population: Population, *, adaptive: bool = False) -> None:
         self.writes = 0
         self._population = population
+        self._adaptive = adaptive
         self._dice = np.random.default_rng(0)
         self._versions = itertools.count(1)
         self._lists: dict[str, Iterator[Object]] = {}
@@ -140,7 +141,7 @@ class Replay:
 
     def _vpa(self, workload: int) -> Object:
         return self._written.get(workload) or self._population.autoscaler(workload) | {
-            "status": self._population.earlier_status(workload)
+            "status": self._population.earlier_status(workload, adaptive=self._adaptive)
         }
 
     async def _patch(self, request: web.Request) -> web.Response:

@@ -30,7 +30,7 @@ async def scale(workloads: int, passes: int, interval: float) -> Object:
         ("updater", "updater", [f"--updater-interval={interval}s"]),
         ("webhook", "webhook", []),
     ):
-        replay = Replay(population)
+        replay = Replay(population, adaptive=name == "adaptive")
         async with asyncio.timeout(_LONGEST_RUN), replayed_cluster(replay) as site:
             service = await start_service(site, role, *REPLAY_FLAGS[role], *flags)
             await wait_ready(service)

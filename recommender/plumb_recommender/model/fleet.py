@@ -76,6 +76,8 @@ class Tracked:
     awaits_history: tuple[str, str] | None = None
     # After an OOM or a change of settings, even a small difference is written at once.
     must_publish: bool = False
+    # The version whose status was found to need a write. Until it changes, that advice stands.
+    due_as: Autoscaler | None = None
     last_write: StatusWrite | None = None
 
 
@@ -167,6 +169,7 @@ class Fleet:
                 self._dismiss(tracked, tracked.members[name])
             changed = True
         if changed:
+            tracked.due_as = None
             tracked.pods = sum(pod.active for pod in pods)
             self._choose_containers(tracked, pods, retune=respecified)
         tracked.loaded = True

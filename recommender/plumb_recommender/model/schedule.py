@@ -62,10 +62,18 @@ class Schedule:
             ):
                 score = AT_ONCE
             tracked.must_publish &= score > 0
+            tracked.due_as = autoscaler if score else None
             scores.append(score)
         return scores
 
+    def is_status_due(self, tracked: Tracked, now: float) -> bool:
+        """Advice for one autoscaler alone costs many times its share of a batch."""
+        if tracked.due_as is tracked.autoscaler and not tracked.must_publish:
+            return True
+        return any(self.status_scores([tracked], now))
+
     def published(self, tracked: Tracked, now: float) -> None:
+        tracked.due_as = None
         self.rows_published(indices([h.row for h in tracked.containers.values()]), now)
 
     def rows_published(self, rows: Indices, now: Now) -> None:
