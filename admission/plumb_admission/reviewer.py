@@ -57,7 +57,7 @@ class Reviewer:
         if resource == _PODS and request.operation == "CREATE":
             return await self._pod_verdict(request)
         if resource in REVIEWERS and request.operation in ("CREATE", "UPDATE"):
-            return REVIEWERS[resource](request, self._gates)
+            return REVIEWERS[resource](request, self._gates, self._cluster.ownership)
         return UNCHANGED
 
     async def _pod_verdict(self, request: Request) -> Verdict:

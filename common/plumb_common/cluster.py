@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plumb_common.model import Autoscaler
+from plumb_common.objects.kvpa import KVPAS
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.namespace import NAMESPACES
 from plumb_common.objects.pod_wire import PODS
@@ -38,7 +39,8 @@ class Cluster:
         self.namespaces = Store(NAMESPACES)
         self.workloads = {name: Store(kind) for name, kind in WORKLOAD_KINDS.items()}
         self.vpas = Store(VPAS)
-        self.autoscaler_stores = {store.kind.resource.kind: store for store in (self.vpas,)}
+        self.kvpas = Store(KVPAS, optional=True)
+        self.autoscaler_stores = {s.kind.resource.kind: s for s in (self.vpas, self.kvpas)}
         self._defaults = ResolvedSettings(defaults)
 
         self.ownership = Ownership()
@@ -88,7 +90,7 @@ class Cluster:
             if not scope.shard.holds(found.namespace)
             and scope.any_shard_includes(found.namespace)
             and found.target
-            and found.acts
+            and self.ownership.may_act(found)
         }
 
     def autoscaler(self, key: Ref) -> Autoscaler | None:

@@ -25,13 +25,23 @@ def condition(type: str, holds: bool = True, reason: str = "", message: str = ""
 
 
 def merge_conditions(
-    current: Iterable[Condition], owned: Collection[str], wanted: Iterable[Condition], now: float
+    current: Iterable[Condition],
+    owned: Collection[str],
+    wanted: Iterable[Condition],
+    now: float,
+    *,
+    date_rewording: bool = False,
 ) -> tuple[Condition, ...]:
-    """Replace the owned types with `wanted`. A transition time moves only when a status flips."""
+    """Replace the owned types with `wanted`. A transition time moves when a status flips.
+
+    With `date_rewording`, as in Katalyst's API, a new reason or message moves it too.
+    """
     before = {old.type: old for old in current}
     merged = {type: old for type, old in before.items() if type not in owned}
     for new in wanted:
         old = before.get(new.type)
+        if old and date_rewording and (old.reason, old.message) != (new.reason, new.message):
+            old = None
         since = old.last_transition_time if old and old.status == new.status else None
         merged[new.type] = replace(new, last_transition_time=since or format_time(now))
     return tuple(merged[type] for type in sorted(merged))

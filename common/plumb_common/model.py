@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import TypeAlias
+
+from msgspec.structs import replace
 
 from plumb_common.conditions import Condition
-from plumb_common.objects.meta import EMPTY, Record, Ref, Resource
+from plumb_common.objects.meta import EMPTY, OwnerReference, Record, Ref, Resource
 from plumb_common.objects.pod import Pod
+from plumb_common.parts import has_heir, part_of
 from plumb_common.quantity import RESOURCES
 
 DEFAULT_RECOMMENDER = "default"
@@ -38,6 +42,15 @@ class UpdateMode(StrEnum):
 class ControlledValues(StrEnum):
     REQUESTS_AND_LIMITS = "RequestsAndLimits"
     REQUESTS_ONLY = "RequestsOnly"
+    LIMITS_ONLY = "LimitsOnly"  # Katalyst's alone
+
+
+class Matching(StrEnum):
+    """Which pods may be changed, by whether they are older than the autoscaler."""
+
+    ALL = "all"
+    HISTORICAL = "historical"
+    FRESH = "fresh"
 
 
 class StartupBoost(Record):
@@ -63,6 +76,7 @@ class ContainerPolicy(Record):
     oom_min_bump: int | None = None
     memory_interval: float | None = None
     memory_interval_count: int | None = None
+    restart_on_resize: bool = False
 
 
 class ContainerRecommendation(Record):
@@ -72,6 +86,30 @@ class ContainerRecommendation(Record):
     uncapped_target: Mapping[str, int] = EMPTY
     # The recent peak plus margin, where that exceeds the target: no limit is lowered below it.
     memory_limit_floor: int = 0
+    limits: Mapping[str, int] = EMPTY  # only from an outside recommender of the Katalyst API
+
+
+Recommendation: TypeAlias = Mapping[str, ContainerRecommendation]  # by container
+
+
+class Part(Record):
+    """The recommendation for one pod or node."""
+
+    own: Recommendation
+    whole: Recommendation  # with the shared entries of the other containers
+
+
+class Katalyst(Record):
+    """What only a Katalyst VPA has."""
+
+    strategy: str  # as the user wrote it
+    matching: Matching = Matching.ALL
+    as_group: bool = True  # else only pods with entries of their own are changed
+    outside_recommender: str = ""
+    mean_cpu: bool = False
+    has_advice: bool = False  # Plumb's, in the sizes annotation
+    status_digest: int = 0
+    owners: tuple[OwnerReference, ...] = ()
 
 
 _DEFAULT_POLICY = ContainerPolicy()
@@ -96,13 +134,26 @@ class Autoscaler(Record):
     eviction_requirements: tuple[EvictionRequirement, ...] = ()
     policies: tuple[ContainerPolicy, ...] = ()
     boost: StartupBoost | None = None
-    recommendation: Mapping[str, ContainerRecommendation] = EMPTY
+    recommendation: Recommendation = EMPTY
+    parts: Mapping[str, Part] = EMPTY
     conditions: tuple[Condition, ...] = ()
     observed_generation: int | None = None
+    katalyst: Katalyst | None = None
 
     @property
     def key(self) -> Ref:
         return Ref(self.namespace, self.resource.kind, self.name)
+
+    @property
+    def label(self) -> str:
+        """Its name in metrics and commands, where a VPA of the same name may stand beside it."""
+        return f"kvpa/{self.name}" if self.katalyst else self.name
+
+    @property
+    def mode_in_words(self) -> str:
+        if self.katalyst:
+            return f"podUpdatingStrategy {self.katalyst.strategy}"
+        return f"updateMode {self.mode}"
 
     @property
     def generated(self) -> bool:
@@ -133,8 +184,19 @@ class Autoscaler(Record):
         policy = self.policy_for(container)
         return (policy.boost or self.boost) if policy.enabled else None
 
-    def recommendation_for(self, pod: Pod) -> Mapping[str, ContainerRecommendation]:
-        return self.recommendation
+    def recommendation_for(self, pod: Pod, *, successor: bool = False) -> Recommendation:
+        """Return what applies to the pod, or to the one that would replace it."""
+        part = None
+        if self.parts and (not successor or has_heir(pod)):
+            part = self.parts.get(pod.name) or self.parts.get(part_of(pod))
+        if self.katalyst and not self.katalyst.as_group:
+            return part.own if part else EMPTY
+        return part.whole if part else self.recommendation
+
+    def recommending(self, recommendation: Recommendation) -> "Autoscaler":
+        """Return a copy that gives every pod this recommendation."""
+        katalyst = replace(self.katalyst, as_group=True) if self.katalyst else None
+        return replace(self, recommendation=recommendation, parts=EMPTY, katalyst=katalyst)
 
     def condition(self, type: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == type), None)

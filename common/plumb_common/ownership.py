@@ -1,18 +1,25 @@
 """Which pods belong to which autoscaler, by controller references rather than labels."""
 
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import TypeVar
 
-from plumb_common.model import Autoscaler
+from plumb_common.model import Autoscaler, Matching
+from plumb_common.objects.label_query import LabelQuery
 from plumb_common.objects.meta import EMPTY, OwnerReference, Ref
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.workload import Workload
+from plumb_common.settings import MAX_VALUE_LENGTH
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 # Deeper than any real chain of owners, and so the end of a cycle.
 MAX_DEPTH = 8
+
+# Annotations on the workload of a Katalyst VPA.
+ENABLE_ANNOTATION = "vpa.katalyst.kubewharf.io/enable"
+SELECTOR_ANNOTATION = "vpa.katalyst.kubewharf.io/selector"
 
 
 def _discard(index: dict[Ref, dict[K, V]], ref: Ref, key: K) -> None:
@@ -73,9 +80,32 @@ class Ownership:
         members = self._autoscalers.get(target)
         return sorted(members.values(), key=_seniority) if members else []
 
+    def may_act(self, autoscaler: Autoscaler) -> bool:
+        """Like `acts`, but a Katalyst VPA also needs its workload's consent."""
+        if autoscaler.katalyst and self._annotation(autoscaler, ENABLE_ANNOTATION) != "true":
+            return False
+        return autoscaler.acts
+
+    def covers(self, autoscaler: Autoscaler, pod: Pod) -> bool:
+        """Whether one of the autoscaler's pods is its to change. The others only fill budgets."""
+        if autoscaler.katalyst is None:
+            return True
+        matching, created = autoscaler.katalyst.matching, autoscaler.created
+        fresh = not pod.created or pod.created > created  # It has no date until it is admitted.
+        if matching is Matching.FRESH and not fresh:
+            return False
+        if matching is Matching.HISTORICAL and (fresh or pod.created == created):
+            return False
+        query = _selector(self._annotation(autoscaler, SELECTOR_ANNOTATION))
+        return query is not None and query.matches(pod.labels)
+
+    def _annotation(self, autoscaler: Autoscaler, name: str) -> str:
+        workload = self._workloads.get(autoscaler.target) if autoscaler.target else None
+        return workload.annotations.get(name, "") if workload else ""
+
     def winner_on(self, target: Ref) -> Autoscaler | None:
         """Return the one autoscaler of this target that may change its pods."""
-        return next((found for found in self.autoscalers_on(target) if found.acts), None)
+        return next(filter(self.may_act, self.autoscalers_on(target)), None)
 
     def autoscalers_above(self, pod: Pod) -> Iterator[Autoscaler]:
         """Yield every autoscaler that learns from the pod, nearest target first."""
@@ -84,7 +114,7 @@ class Ownership:
 
     def autoscaler_of(self, pod: Pod) -> Autoscaler | None:
         """Return the one autoscaler that may change the pod."""
-        return next((found for found in self.autoscalers_above(pod) if found.acts), None)
+        return next(filter(self.may_act, self.autoscalers_above(pod)), None)
 
     def children_of(self, owner: Ref) -> Collection[Ref]:
         return self._children.get(owner, ())
@@ -120,6 +150,14 @@ class Ownership:
             if not level:
                 break
         return pods
+
+
+@lru_cache(maxsize=256)
+def _selector(text: str) -> LabelQuery | None:
+    try:
+        return LabelQuery.parse(text) if len(text) <= MAX_VALUE_LENGTH else None
+    except ValueError:
+        return None
 
 
 def _seniority(autoscaler: Autoscaler) -> tuple[bool, float, str, str]:

@@ -39,6 +39,11 @@ class Goal(StrEnum):
     RELIABILITY = "reliability"
 
 
+class Granularity(StrEnum):
+    WORKLOAD = "workload"
+    POD = "pod"
+
+
 class LimitRule(StrEnum):
     PROPORTIONAL = "proportional"
     KEEP = "keep"
@@ -81,6 +86,11 @@ class RecommendingSettings:
         "balanced",
         "What the adaptive algorithm favours: savings, balanced or reliability",
         per_container=True,
+    )
+    granularity: Granularity = flag(
+        choice(Granularity),
+        "workload",
+        "pod gives each pod of a StatefulSet, and each node of a DaemonSet, its own size",
     )
     target_cpu_percentile: float = flag(
         number(0, 1), "0.9", "Usage percentile behind the CPU target", per_container=True

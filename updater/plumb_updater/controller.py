@@ -209,8 +209,10 @@ class Controller:
             ownership = self._cluster.ownership
             above = (owner.ref(workload.namespace) for owner in ownership.owners(workload))
             for ref in (workload.ref, *above):
-                if autoscaler := ownership.winner_on(ref):
-                    self._wake(autoscaler.key)
+                # Not the winner alone: a workload's annotation can make or unmake one.
+                for autoscaler in ownership.autoscalers_on(ref):
+                    if autoscaler.acts:
+                        self._wake(autoscaler.key)
 
     def _on_constraint(self, old: Named | None, new: Named | None) -> None:
         if changed := new or old:

@@ -123,7 +123,7 @@ _series: dict[Ref, set[tuple[Counter, tuple[str, ...]]]] = {}
 
 
 def count(counter: Counter, autoscaler: Autoscaler, *labels: str) -> None:
-    labels = (*labels, autoscaler.name, autoscaler.namespace)
+    labels = (*labels, autoscaler.label, autoscaler.namespace)
     counter.labels(*labels).inc()
     _series.setdefault(autoscaler.key, set()).add((counter, labels))
 

@@ -6,7 +6,7 @@ from plumb_admission.review.protocol import UNCHANGED, Request, Verdict
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.pod_wire import PODS
 from plumb_common.sizing.context import SizingContext
-from plumb_common.sizing.patch import admission_patch
+from plumb_common.sizing.patch import admission_patch, resize_policy_patch
 from plumb_common.sizing.result import Purpose
 
 
@@ -17,8 +17,14 @@ def decode_pod(request: Request) -> Pod:
 
 
 def review_pod(pod: Pod, context: SizingContext) -> Verdict:
-    autoscaler = context.cluster.ownership.autoscaler_of(pod)
-    if autoscaler is None:
+    ownership = context.cluster.ownership
+    autoscaler = ownership.autoscaler_of(pod)
+    if autoscaler is None or not ownership.covers(autoscaler, pod):
         return UNCHANGED
     sizing = context.size(pod, autoscaler, Purpose.ADMISSION)
-    return Verdict(patch=admission_patch(pod, sizing, autoscaler.name))
+    if sizing.refusal:
+        return Verdict(warnings=[f"{autoscaler.key} is not applied, since {sizing.refusal}"])
+    patch = admission_patch(pod, sizing, autoscaler.name)
+    if patch and autoscaler.katalyst:
+        patch += resize_policy_patch(pod, sizing, autoscaler)
+    return Verdict(patch=patch)

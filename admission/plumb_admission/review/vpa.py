@@ -34,6 +34,7 @@ _MODE_GATES: dict[str | None, Gate] = {
     UpdateMode.IN_PLACE_OR_RECREATE: Gate.IN_PLACE_OR_RECREATE,
 }
 _CHANGE_REQUIREMENTS = ("TargetHigherThanRequests", "TargetLowerThanRequests")
+_CONTROLLED_VALUES = (ControlledValues.REQUESTS_AND_LIMITS, ControlledValues.REQUESTS_ONLY)
 _BOOST_TYPES = ("Factor", "Quantity")
 _DEFAULT_POLICY = {"op": "add", "path": "/spec/updatePolicy", "value": {"updateMode": "Recreate"}}
 _NO_TARGET = (_SPEC / "targetRef").fault(
@@ -122,7 +123,7 @@ def _container_policy_faults(at: Field, policy: WireContainerPolicy) -> Iterator
         entry = (at / "controlledResources").entry(index, resource)
         yield from entry.one_of(resource, RESOURCES, "resource")
     values = at / "controlledValues"
-    yield from values.one_of(policy.controlled_values, list(ControlledValues), "ControlledValues")
+    yield from values.one_of(policy.controlled_values, _CONTROLLED_VALUES, "ControlledValues")
     if policy.mode == "Off" and policy.controlled_values == ControlledValues.REQUESTS_AND_LIMITS:
         yield values.fault(
             "controlledValues shouldn't be specified if container scaling mode is off"

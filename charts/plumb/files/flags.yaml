@@ -39,6 +39,7 @@ readers:
   fit-to-cluster: [vpa-updater, vpa-admission-controller]
   goal: [vpa-recommender]
   gpu-total: [vpa-updater, vpa-admission-controller]
+  granularity: [vpa-recommender]
   history-cpu-metric: [vpa-recommender]
   history-length: [vpa-recommender]
   history-memory-metric: [vpa-recommender]

@@ -3,6 +3,9 @@
 - apiGroups: [autoscaling.k8s.io]
   resources: [verticalpodautoscalers]
   verbs: [get, list, watch]
+- apiGroups: [autoscaling.katalyst.kubewharf.io]
+  resources: [katalystverticalpodautoscalers]
+  verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [namespaces, pods]
   verbs: [list, watch]
@@ -48,6 +51,18 @@
 - apiGroups: [autoscaling.k8s.io]
   resources: [verticalpodautoscalercheckpoints]
   verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [plumb.autoscaling]
+  resources: [usagehistories]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [autoscaling.katalyst.kubewharf.io]
+  resources: [verticalpodautoscalerrecommendations]
+  verbs: [list, watch, create, patch]
+- apiGroups: [autoscaling.katalyst.kubewharf.io]
+  resources:
+    - katalystverticalpodautoscalers
+    - katalystverticalpodautoscalers/status
+    - verticalpodautoscalerrecommendations/status
+  verbs: [patch]
 - apiGroups: [""]
   resources: [events]
   verbs: [list, watch, create]
@@ -65,6 +80,9 @@
 {{- define "plumb.rules.updater" }}
 - apiGroups: [autoscaling.k8s.io]
   resources: [verticalpodautoscalers/status]
+  verbs: [patch]
+- apiGroups: [autoscaling.katalyst.kubewharf.io]
+  resources: [katalystverticalpodautoscalers/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [pods/eviction]

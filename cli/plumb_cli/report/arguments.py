@@ -7,8 +7,8 @@ from typer import BadParameter
 
 from plumb_cli.options import parse_options
 from plumb_cli.report.past import PastFlags
-from plumb_cli.selector import LabelQuery
 from plumb_common.flags import declared_flags
+from plumb_common.objects.label_query import LabelQuery
 
 _MOST_POINTS = 50_000
 # The report always uses the classic algorithm; `plumb backtest` compares the others.

@@ -14,12 +14,12 @@ from plumb_cli.report.past import PastFlags
 from plumb_cli.report.prometheus import read_past
 from plumb_cli.report.subjects import subjects_of
 from plumb_cli.report.totals import Prices, Report, most_reclaimable_first
-from plumb_cli.selector import LabelQuery
 from plumb_common.cluster import Cluster
 from plumb_common.kube.client import Client, Page
 from plumb_common.kube.errors import ApiError, MissingCrdError
 from plumb_common.kube.informer import Informer
 from plumb_common.kube.owners import OwnerResolver
+from plumb_common.objects.label_query import LabelQuery
 from plumb_common.objects.meta import Resource, group_path
 from plumb_common.objects.namespace import NAMESPACES
 from plumb_common.quantity import RESOURCES, parse_amount

@@ -5,9 +5,9 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from plumb_cli.selector import LabelQuery
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
+from plumb_common.objects.label_query import LabelQuery
 from plumb_common.objects.meta import OwnerReference, Ref
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.workload import Workload, is_built_in

@@ -10,7 +10,7 @@ from plumb_common.capacity.flags import CapacityFlags
 from plumb_common.capacity.node_caps import allowed_shapes, node_caps
 from plumb_common.capacity.occupancy import Size, resident_key
 from plumb_common.capacity.pod_totals import held_totals, pod_totals, written_totals
-from plumb_common.capacity.quotas import Quotas
+from plumb_common.capacity.quotas import Claims, Quotas
 from plumb_common.capacity.room import (
     Reservations,
     Room,
@@ -82,11 +82,15 @@ class Fit:
         and `add` the result on acting. With `in_place`, only the pod's own node will do.
         """
         if reason := self._quotas.obstacle(pod, wanted, reserved.on_quotas, in_place=in_place):
-            return Room(reason)
+            return Room(reason, lacking=f"in {reason.partition(' has ')[0]}")
         room = self._node_room(pod, wanted, reserved, now, in_place=in_place)
         claims = self._quotas.claims(pod, wanted, in_place=in_place)
         waits = not in_place and self._quotas.successor_waits(pod, wanted, reserved.on_quotas)
         return replace(room, on_quotas=claims, successor_waits=waits)
+
+    def quota_growth(self, pod: Pod, wanted: Resources) -> Claims:
+        """Return what the change adds to quotas once it is over."""
+        return self._quotas.claims(pod, wanted, in_place=True)
 
     def _node_room(
         self, pod: Pod, wanted: Resources, reserved: Reservations, now: float, *, in_place: bool
@@ -97,7 +101,8 @@ class Fit:
         own = self.nodes.get("", pod.node)
         if own and (in_place or resident_key(pod)):
             room = room_on_own_node(shapes, pod, own, requests, reserved)
-            return room or Room(f"node {own.name} has no room for {describe_size(size)}")
+            reason = f"node {own.name} has no room for {describe_size(size)}"
+            return room or Room(reason, lacking=f"on node {own.name}")
         allowed = allowed_shapes(shapes, pod, None, requests)
         return room_on_any_node(shapes, pod, own, allowed, requests, reserved) or room_on_new_node(
             shapes, self.supply.survey(now), pod, allowed, requests, reserved

@@ -28,6 +28,7 @@ class Room(Record):
     new_node: NewNode | None = None
     on_quotas: Claims = field(default_factory=dict)
     successor_waits: bool = False  # for the pod's own part of a quota
+    lacking: str = "on any node"  # where there is none, without the figures of `reason`
 
     def __bool__(self) -> bool:
         return not self.reason

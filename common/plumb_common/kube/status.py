@@ -27,7 +27,9 @@ async def write_status(
     path = kind.resource.path(autoscaler.namespace, autoscaler.name)
     latest = autoscaler
     for attempt in range(1, _ATTEMPTS + 1):
-        merged = merge_conditions(latest.conditions, owned, conditions, time.time())
+        merged = merge_conditions(
+            latest.conditions, owned, conditions, time.time(), date_rewording=bool(latest.katalyst)
+        )
         if not fields and set(merged) == set(latest.conditions):
             return
         # The list of conditions is replaced whole, so the version guards the other writer's.

@@ -19,6 +19,7 @@ from plumb_common.model import (
     UpdateMode,
 )
 from plumb_common.objects.meta import Kind, ObjectMeta, Ref, Resource, Wire, decoder, shared_map
+from plumb_common.objects.sizes import parts_of, take_sizes
 from plumb_common.quantity import (
     CPU,
     MEMORY,
@@ -216,7 +217,10 @@ def to_autoscaler(wire: WireVpa) -> Autoscaler:
     meta, spec, status = wire.metadata, wire.spec, wire.status or _Status()
     namespace, target = intern(meta.namespace), spec.target_ref
     update = spec.update_policy or WireUpdatePolicy()
+    recommenders = tuple(r.name for r in spec.recommenders or ()) or (DEFAULT_RECOMMENDER,)
+    sizes = take_sizes(meta, recommenders)
     annotations = meta.kept_annotations
+    shared = _recommendation(status, _limit_floors(annotations.get(LIMIT_FLOORS_ANNOTATION, "")))
     return Autoscaler(
         resource=VPA,
         namespace=namespace,
@@ -230,7 +234,7 @@ def to_autoscaler(wire: WireVpa) -> Autoscaler:
         labels=shared_map(meta.labels),
         annotations=annotations,
         mode=UpdateMode(update.update_mode or UpdateMode.RECREATE),
-        recommenders=tuple(r.name for r in spec.recommenders or ()) or (DEFAULT_RECOMMENDER,),
+        recommenders=recommenders,
         min_replicas=update.min_replicas,
         evict_after_oom=update.evict_after_oom_seconds,
         eviction_requirements=tuple(
@@ -239,9 +243,8 @@ def to_autoscaler(wire: WireVpa) -> Autoscaler:
         ),
         policies=tuple(map(_policy, spec.container_policies)),
         boost=_boost(spec.startup_boost),
-        recommendation=_recommendation(
-            status, _limit_floors(annotations.get(LIMIT_FLOORS_ANNOTATION, ""))
-        ),
+        recommendation=shared,
+        parts=parts_of(sizes, shared),
         conditions=status.conditions or (),
         observed_generation=status.observed_generation,
     )

@@ -27,7 +27,7 @@ def release(slot: Slot, policy: ContainerPolicy, settings: SizingSettings, frame
     request, limit = slot.start
     allowed = frame.container_range
     if limit and not keeps_limit(policy, settings, slot.resource):
-        slot.curve = _curve(request or limit, limit, settings, frame)
+        slot.curve = limit_curve(request or limit, limit, settings, frame)
         slot.high = math.floor(slot.curve.most)
     elif limit is not None:
         slot.high = math.floor(limit)
@@ -35,7 +35,9 @@ def release(slot: Slot, policy: ContainerPolicy, settings: SizingSettings, frame
         slot.low = max(math.ceil(allowed.min.amount), 1)
 
 
-def _curve(request: Amount, limit: Amount, settings: SizingSettings, frame: Frame) -> LimitCurve:
+def limit_curve(
+    request: Amount, limit: Amount, settings: SizingSettings, frame: Frame
+) -> LimitCurve:
     policy, allowed = settings.limit_policy(frame.resource), frame.container_range
     curve = LimitCurve(limit, request, max_ratio=allowed.ratio.amount if allowed.ratio else None)
     if policy.rule is LimitRule.RATIO:

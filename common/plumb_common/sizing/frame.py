@@ -27,6 +27,7 @@ class Frame:
     pod_level: Size
     overhead: Amount
     caps: Sequence[Cap]
+    illegal: str = ""  # why a recommendation that is taken as given cannot be applied
 
     def groups(self) -> list[list[Slot]]:
         """Return the sets of containers that run at one time. A total is the largest group's."""

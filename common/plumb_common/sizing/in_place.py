@@ -10,6 +10,7 @@ from plumb_common.sizing.constraints import UNBOUNDED, LimitRules
 from plumb_common.sizing.container import keeps_limit, release
 from plumb_common.sizing.declared import with_defaults
 from plumb_common.sizing.frame import Frame
+from plumb_common.sizing.katalyst import is_literal
 from plumb_common.sizing.result import Reason
 from plumb_common.sizing.slot import Size, Slot
 from plumb_common.sizing.steady import Problem
@@ -29,7 +30,13 @@ def reachable_starts(problem: Problem) -> dict[str, Resources]:
     starts = dict(problem.declared)
     for container in problem.pod.long_running_containers:
         name, declared = container.name, problem.declared[container.name]
-        present = with_defaults(container.resources, problem.constraints.limit_rules).limits
+        actual = with_defaults(container.resources, problem.constraints.limit_rules)
+        if problem.autoscaler.katalyst and is_literal(
+            problem.autoscaler, problem.autoscaler.policy_for(name)
+        ):
+            starts[name] = actual
+            continue
+        present = actual.limits
         if declared.limits == present:
             continue
         policy, settings = problem.autoscaler.policy_for(name), problem.settings.of(name)
@@ -123,6 +130,15 @@ def _class_of(sizes: Iterable[Size]) -> QosClass:
     if all(limit and request == limit for request, limit in distinct):
         return QosClass.GUARANTEED
     return QosClass.BURSTABLE
+
+
+def change_of_class(frames: list[Frame]) -> str:
+    """Say how the slots' sizes would move the pod's QoS class, or return ""."""
+    if any(any(frame.pod_level) for frame in frames):  # Then these alone decide it.
+        return ""
+    slots = [slot for frame in frames for slot in frame.slots]
+    old, new = _class_of(slot.start for slot in slots), _class_of(slot.size for slot in slots)
+    return "" if old is new else f"the pod's QoS class would move from {old} to {new}"
 
 
 def _present_class(pod: Pod) -> QosClass:

@@ -54,6 +54,7 @@ def _container_sizing(slots: tuple[Slot, ...], bases: Mapping[str, Resources]) -
     lower_bounds: dict[str, Amount] = {}
     upper_bounds: dict[str, Amount] = {}
     adjustments: tuple[Adjustment, ...] = ()
+    limit_bounds = EMPTY
     for slot in slots:
         name, target, (request, limit) = slot.resource, slot.target, slot.size
         adjustments += slot.adjustments
@@ -63,6 +64,8 @@ def _container_sizing(slots: tuple[Slot, ...], bases: Mapping[str, Resources]) -
                 lower_bounds[name] = min(slot.lower_bound, target)
             if slot.upper_bound is not None:
                 upper_bounds[name] = max(slot.upper_bound, target)
+            if slot.limit_bounds and limit:
+                limit_bounds = {**limit_bounds, name: _around(limit, *slot.limit_bounds)}
         if slot.policy is None or request is None:
             continue
         requests[name] = request
@@ -79,4 +82,9 @@ def _container_sizing(slots: tuple[Slot, ...], bases: Mapping[str, Resources]) -
         lower_bounds,
         upper_bounds,
         adjustments,
+        limit_bounds,
     )
+
+
+def _around(limit: Amount, lower: Amount, upper: Amount) -> tuple[Amount, Amount, Amount]:
+    return (math.floor(limit * _NEAR_CAP) if limit < lower else lower), limit, max(upper, limit)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from jsonpointer import escape
 
+from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Pod, Role
 from plumb_common.objects.pod_wire import annotation_bytes
 from plumb_common.quantity import Amounts, format_amount
@@ -37,6 +38,16 @@ def admission_patch(pod: Pod, sizing: Sizing, autoscaler_name: str) -> list[Oper
 def resource_patch(sizing: Sizing) -> list[Operation]:
     """Return the operations on container resources. This is the body for `pods/resize`."""
     return [operation for container in sizing.containers for operation in _operations(container)]
+
+
+def resize_policy_patch(pod: Pod, sizing: Sizing, autoscaler: Autoscaler) -> Iterator[Operation]:
+    """Make resizes restart the containers whose policy says so. Only a new pod can take this."""
+    for sized in sizing.containers if pod.restart_policy != "Never" else ():
+        policy, present = autoscaler.policy_for(sized.name), sized.container.restarts_on_resize
+        wanted = sorted({*present, *policy.controlled_resources})
+        if policy.restart_on_resize and len(wanted) > len(present):
+            rules = [{"resourceName": name, "restartPolicy": "RestartContainer"} for name in wanted]
+            yield _add(f"{sized.container.path}/resizePolicy", rules)
 
 
 def annotation_patch(pod: Pod, written: Mapping[str, str]) -> list[Operation]:

@@ -68,6 +68,8 @@ class ContainerSizing(Record):
     lower_bound: Amounts = EMPTY
     upper_bound: Amounts = EMPTY
     adjustments: tuple[Adjustment, ...] = ()
+    # The lower bound, target and upper bound of each limit that is recommended in its own right.
+    limit_bounds: Mapping[str, tuple[Amount, Amount, Amount]] = EMPTY
 
     @property
     def name(self) -> str:
@@ -90,6 +92,7 @@ class Sizing(Record):
     annotations: Mapping[str, str] = EMPTY
     # For REPLACEMENT, why an eviction would do harm: the API server would refuse the new pod, or a
     # cap would starve it of memory. In place, why any resize would be refused; nothing is changed.
+    # For a Katalyst VPA and any purpose, also why its gates leave the pod as it is.
     refusal: str = ""
     # In place: why some target is out of a resize's reach. `new` is what a resize can do, which
     # may be nothing; `target` and the bounds are still those that recreation would reach.

@@ -45,7 +45,9 @@ def size_pod(
         injected_too=settings.general.size_injected_sidecars,
         at_admission=at_admission,
     )
-    entries = None if autoscaler.mode is UpdateMode.OFF else autoscaler.recommendation_for(pod)
+    entries = None
+    if autoscaler.mode is not UpdateMode.OFF:
+        entries = autoscaler.recommendation_for(pod, successor=purpose is Purpose.REPLACEMENT)
     as_given = {c.name: with_defaults(c.resources, constraints.limit_rules) for c in pod.containers}
     problem = Problem(
         pod, autoscaler, settings, constraints, entries, sizable, as_given, pod.pod_resources
@@ -65,8 +67,20 @@ def size_pod(
     return _in_place(problem, unboost if purpose is Purpose.UNBOOST else None)
 
 
+def _gated(problem: Problem, frames: list[Frame]) -> Sizing | None:
+    """Katalyst's API leaves a pod as it is, where a VPA would go as far as it can."""
+    if problem.autoscaler.katalyst is None or not problem.entries:
+        return None
+    why = next((frame.illegal for frame in frames if frame.illegal), "")
+    if why := why or in_place.change_of_class(frames) or _refusal(frames):
+        return Sizing(tuple(ContainerSizing(c, c.resources) for c in problem.sizable), refusal=why)
+    return None
+
+
 def _admission(problem: Problem) -> Sizing:
     frames = steady_frames(problem)
+    if unchanged := _gated(problem, frames):
+        return unchanged
     settle_targets(frames)
     written = {
         annotations.boost_annotation(name): annotations.format_resources(problem.declared[name])
@@ -78,6 +92,8 @@ def _admission(problem: Problem) -> Sizing:
 
 def _replacement(problem: Problem) -> Sizing:
     frames = steady_frames(problem)
+    if unchanged := _gated(problem, frames):
+        return unchanged
     settle_targets(frames)
     refusal = _refusal(frames)
     for slot in in_place.starved_of_memory(problem, frames):
@@ -92,6 +108,8 @@ def _in_place(problem: Problem, unboost: Collection[str] | None) -> Sizing:
         wanted = {*unboost, *(container.name for container in problem.sizable)}
         problem.sizable = [c for c in problem.pod.long_running_containers if c.name in wanted]
     frames = steady_frames(problem)
+    if unchanged := _gated(problem, frames):
+        return unchanged
     in_place.start_from_present(problem, frames, unboost)
     settle_targets(frames)
     needs_recreation = in_place.hold_to_resize_rules(problem, frames)

@@ -56,6 +56,7 @@ class Slot:
     lower_bound: Amount | None = None
     upper_bound: Amount | None = None
     target: Amount | None = None  # the unboosted request; None without a recommendation
+    limit_bounds: tuple[Amount, Amount] | None = None  # where the limit is a target of its own
     adjustments: tuple[Adjustment, ...] = ()
 
     @property

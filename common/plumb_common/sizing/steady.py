@@ -10,6 +10,7 @@ from plumb_common.settings import ResolvedSettings
 from plumb_common.sizing.constraints import UNBOUNDED, Constraints
 from plumb_common.sizing.container import aim, release
 from plumb_common.sizing.frame import Frame
+from plumb_common.sizing.katalyst import aim_literally, is_literal
 from plumb_common.sizing.result import Reason
 from plumb_common.sizing.slot import REQUEST, Size, Slot
 from plumb_common.sizing.totals import fit_totals, scale_into_pod_range
@@ -73,6 +74,10 @@ def _aim(
     if not (policy.enabled and resource in policy.controlled_resources):
         return
     if problem.constraints.withheld and _withheld(problem, slot, target):
+        return
+    if problem.autoscaler.katalyst and is_literal(problem.autoscaler, policy):
+        if entry:
+            aim_literally(slot, entry, policy, settings, frame)
         return
     least = policy.min_allowed.get(resource, 0)
     if entry and target is not None and (target > 0 or least):

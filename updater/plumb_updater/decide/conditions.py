@@ -6,6 +6,7 @@ from plumb_common.conditions import Condition, condition
 from plumb_common.model import Autoscaler
 from plumb_common.ownership import Ownership
 from plumb_updater.decide.backoff import UPDATE_BACKOFF
+from plumb_updater.decide.katalyst import APPLIED, UPDATED
 from plumb_updater.decide.obstacles import NO_RESIZE_SUBRESOURCE, refused_eviction
 from plumb_updater.decide.plan import LASTING, Action, Hold, Reason, Verb, Verdict
 from plumb_updater.decide.situation import Situation
@@ -22,6 +23,8 @@ OWNED_CONDITIONS = (
     CAPPED_TO_FIT,
     HPA_CONFLICT,
     SUPERSEDED,
+    UPDATED,
+    APPLIED,
 )
 
 _MOST_CAUSES = 4
@@ -29,10 +32,10 @@ _MOST_CAUSES = 4
 
 def lost_target(ownership: Ownership, autoscaler: Autoscaler) -> Iterator[Condition]:
     winner = ownership.winner_on(autoscaler.target) if autoscaler.target else None
-    if autoscaler.acts and winner and winner.key != autoscaler.key:
+    if winner and winner.key != autoscaler.key and ownership.may_act(autoscaler):
         message = (
             f"{winner.resource.kind} {winner.name} has the same target and precedence, so this one "
-            "changes no pod. Delete one, or set its updateMode to Off"
+            "changes no pod. Delete one, or turn it Off"
         )
         yield condition(SUPERSEDED, True, "SameTarget", message)
 

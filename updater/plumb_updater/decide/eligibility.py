@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from plumb_common.model import EvictionRequirement
+from plumb_common.objects.quota import Side
 from plumb_common.quantity import CPU, RESOURCES, Amount, describe_amount
 from plumb_common.times import format_duration
 from plumb_updater.decide.plan import Need, Trigger
@@ -19,6 +20,7 @@ class Gap(NamedTuple):
     target: Amount
     lower: Amount | None = None
     upper: Amount | None = None
+    side: Side = "requests"  # or "limits", and then `request` is the limit
 
     @property
     def outside(self) -> bool:
@@ -30,9 +32,10 @@ class Gap(NamedTuple):
     def __str__(self) -> str:
         now = "no" if self.request is None else describe_amount(self.resource, self.request)
         target = describe_amount(self.resource, self.target)
-        return (
-            f"container {self.container} requests {now} {self.resource}, for a target of {target}"
-        )
+        has = f"requests {now} {self.resource}"
+        if self.side == "limits":
+            has = f"has {'no' if self.request is None else f'a {now}'} {self.resource} limit"
+        return f"container {self.container} {has}, for a target of {target}"
 
 
 def difference(gaps: Sequence[Gap]) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from plumb_common.gates import Gate
 from plumb_common.model import UpdateMode
 from plumb_common.objects.pod import Pod
+from plumb_common.settings import Granularity
 from plumb_common.sizing.annotations import boost_annotation, boosted_containers
 from plumb_updater.decide.eligibility import Gap, has_drifted, need_for, need_of
 from plumb_updater.decide.ooms import Kill, current_kills, wait_for_recommender
@@ -55,8 +56,8 @@ def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
 
 
 def gaps_to_spec(pod: Pod, gaps: Sequence[Gap]) -> list[Gap]:
-    requests = {container.name: container.resources.requests for container in pod.containers}
-    return [gap._replace(request=requests[gap.container].get(gap.resource)) for gap in gaps]
+    spec = {container.name: container.resources for container in pod.containers}
+    return [g._replace(request=getattr(spec[g.container], g.side).get(g.resource)) for g in gaps]
 
 
 def is_sized(pod: Pod, proposals: Proposals, rules: UpdateRules) -> bool:
@@ -92,12 +93,13 @@ def _hold_by_autoscaler(situation: Situation, need: Need) -> Hold | None:
     autoscaler = situation.autoscaler
     if situation.mode in (UpdateMode.OFF, UpdateMode.INITIAL):
         gated = "" if situation.mode is autoscaler.mode else " while its feature gate is off"
-        return Hold(
-            Reason.UPDATE_MODE, f"updateMode {autoscaler.mode} changes no running pod{gated}"
-        )
+        return Hold(Reason.UPDATE_MODE, f"{autoscaler.mode_in_words} changes no running pod{gated}")
     fetching = autoscaler.condition("FetchingHistory")
     if fetching and fetching.holds and need.shrinks and not need.rescue:
         return Hold(Reason.HISTORY_LOADING, "No pod shrinks until the recommender has its history")
+    per_pod = situation.settings.granularity is Granularity.POD
+    if per_pod and not autoscaler.parts and autoscaler.condition("PerPodSizes"):
+        return Hold(Reason.HISTORY_LOADING, "The pods' own sizes are yet to be written again")
     return None
 
 

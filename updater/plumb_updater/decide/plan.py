@@ -78,6 +78,7 @@ class Reason(StrEnum):
     WEBHOOK_DOWN = "WebhookDown"
     IN_PLACE_UNAVAILABLE = "InPlaceUnavailable"
     # These may need someone to act; see LASTING.
+    GROUP_HELD = "GroupHeld"
     POD_DISRUPTION_BUDGET = "PodDisruptionBudget"
     EVICTION_REFUSED = "EvictionRefused"
     WOULD_BE_REFUSED = "WouldBeRefused"
@@ -95,7 +96,7 @@ class Reason(StrEnum):
 
 
 # The reasons that the UpdateBlocked condition reports, the most telling first.
-LASTING = tuple(Reason)[tuple(Reason).index(Reason.POD_DISRUPTION_BUDGET) :]
+LASTING = tuple(Reason)[tuple(Reason).index(Reason.GROUP_HELD) :]
 
 
 @dataclass(frozen=True)

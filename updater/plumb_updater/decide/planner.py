@@ -11,6 +11,8 @@ from plumb_common.objects.pod import Pod
 from plumb_common.sizing.context import SizingContext
 from plumb_updater.decide.backoff import stored_backoff
 from plumb_updater.decide.conditions import conditions_for, lost_target
+from plumb_updater.decide.group import hold_group
+from plumb_updater.decide.katalyst import katalyst_conditions
 from plumb_updater.decide.ledger import Eviction, Ledger
 from plumb_updater.decide.needs import Case, examine, is_sized
 from plumb_updater.decide.outlook import Outlook
@@ -54,17 +56,22 @@ class Planner:
         """
         ledger = ledger or Ledger(stored_backoff(autoscaler))
         situation = self._situation(autoscaler, now, ledger, outlook or Outlook())
+        ownership, katalyst = self._cluster.ownership, autoscaler.katalyst
         cases = [
             examine(situation, pod, siblings)
             for siblings in situation.groups.values()
             for pod in siblings.live
+            if katalyst is None or ownership.covers(autoscaler, pod)
         ]
+        if katalyst and katalyst.as_group:
+            hold_group(situation, cases, self._sizing.fit)
         verdicts = self._verdicts(situation, cases)
         if not (ledger.evictions or any(case.need for case in cases)):
             ledger.good_replacements = 0
         conditions = (
-            *lost_target(self._cluster.ownership, autoscaler),
+            *lost_target(ownership, autoscaler),
             *conditions_for(situation, verdicts),
+            *(katalyst_conditions(ownership, situation, cases, verdicts) if katalyst else ()),
         )
         return Plan(
             verdicts,

@@ -74,7 +74,7 @@ class Proposals:
 
 
 def _gaps(pod: Pod, sizing: Sizing) -> tuple[Gap, ...]:
-    return tuple(
+    requests = tuple(
         Gap(
             sized.name,
             resource,
@@ -85,4 +85,17 @@ def _gaps(pod: Pod, sizing: Sizing) -> tuple[Gap, ...]:
         )
         for sized in sizing.containers
         for resource, target in sized.target.items()
+    )
+    return requests + tuple(
+        Gap(
+            sized.name,
+            resource,
+            pod.resources_in_force(sized.container).limits.get(resource),
+            target,
+            lower,
+            upper,
+            "limits",
+        )
+        for sized in sizing.containers
+        for resource, (lower, target, upper) in sized.limit_bounds.items()
     )

@@ -101,6 +101,8 @@ class Steps:
     def _evict(self, case: Case, need: Need) -> Action | Hold:
         situation, pod, siblings = self._situation, case.pod, case.siblings
         proposal = situation.proposals.replacement(pod)
+        if not (proposal.gaps or proposal.sizing.refusal):
+            return Hold(Reason.NO_DIFFERENCE, "No recommendation would apply to a replacement")
         if not situation.proposals.would_change(pod):
             return Hold(Reason.NO_DIFFERENCE, "A replacement would have the same size")
         if refusal := proposal.sizing.refusal:

@@ -1,4 +1,4 @@
-"""Reads the label selector that -l takes."""
+"""Reads a label selector as kubectl takes it."""
 
 import re
 from collections.abc import Mapping
