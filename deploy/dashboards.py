@@ -122,7 +122,7 @@ def _workload() -> Json:
     ]
     conditions = table(
         "Conditions",
-        "Those that hold now. `kubectl describe vpa` has their messages.",
+        "Those that hold now. `kubectl describe` on the vpa or kvpa has their messages.",
         "none",
         f"max by (condition, reason) (plumb_autoscaler_condition{{{autoscaler}}}) == 1",
         column="",
@@ -132,7 +132,19 @@ def _workload() -> Json:
         variable("autoscaler", 'plumb_container_replicas{namespace="$namespace"}'),
         variable("container", f"plumb_container_replicas{{{autoscaler}}}"),
     ]
-    rows = [stats, *graphs, events, [conditions]]
+    own = [
+        graph(
+            f"{name} target, by pod or node",
+            "Empty unless pods have sizes of their own, which then replace the target above.",
+            unit,
+            {
+                "{{part}}": "max by (part) (plumb_pod_recommendation_target"
+                f'{{{container}, resource="{resource}"}})'
+            },
+        )
+        for resource, (name, unit) in _RESOURCES.items()
+    ]
+    rows = [stats, *graphs, own, events, [conditions]]
     return dashboard("plumb-workload", "Plumb / Workload", variables, rows)
 
 
@@ -158,7 +170,7 @@ def _health() -> Json:
     reads = {"failed: {{is_error}}": _rate("vpa_recommender_metric_server_responses", "is_error")}
     recommender = [
         graph("Time per pass", "90th percentile.", "s", passes),
-        graph("Recommender writes", "Statuses and checkpoints.", "ops", writes),
+        graph("Recommender writes", "Statuses, checkpoints and kvpa statuses.", "ops", writes),
         graph("Metrics API reads", "", "reqps", reads),
     ]
     held = {"{{reason}}": "sum by (reason) (plumb_updater_held_pods) > 0"}

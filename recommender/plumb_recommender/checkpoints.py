@@ -1,7 +1,7 @@
 """Loads, saves and deletes checkpoints. None is overwritten before it has been read."""
 
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -10,7 +10,8 @@ import structlog
 from msgspec.structs import replace
 
 from plumb_common.kube.client import JSON_PATCH, Client
-from plumb_common.kube.errors import ApiError
+from plumb_common.kube.errors import ApiError, MissingCrdError
+from plumb_common.objects.meta import Ref, Resource
 from plumb_common.objects.vpa import VPA
 from plumb_common.runtime.tasks import Pacer
 from plumb_common.store import Store
@@ -18,10 +19,13 @@ from plumb_recommender.model.checkpoint import (
     CHECKPOINT,
     CHECKPOINT_ENTRIES,
     STATE_ANNOTATION,
+    USAGE_HISTORY,
+    USAGE_HISTORY_ENTRIES,
     CheckpointEntry,
     checkpoint_names,
     decode_checkpoint,
     encode_checkpoint,
+    resource_for,
 )
 from plumb_recommender.model.fleet import Fleet, History, HistoryKey, Tracked
 from plumb_recommender.model.schedule import Schedule
@@ -36,11 +40,30 @@ class Catalogue:
 
     def __init__(self) -> None:
         self.store = Store(CHECKPOINT_ENTRIES)
+        self.own_store = Store(USAGE_HISTORY_ENTRIES, optional=True)
+        self.stores = self.store, self.own_store
         self._names: dict[tuple[str, str], tuple[str, ...]] = {}
+        self._own_names: dict[Ref, set[str]] = {}
         self.store.subscribe(self._index)
+        self.own_store.subscribe(self._index_own)
 
-    def names_for(self, tracked: Tracked) -> tuple[str, ...]:
-        return self._names.get((tracked.key.namespace, tracked.key.name), ())
+    def names_for(self, tracked: Tracked, resource: Resource) -> Iterable[str]:
+        key = tracked.key
+        if resource is USAGE_HISTORY:
+            return self._own_names.get(key, ())
+        return self._names.get((key.namespace, key.name), ()) if key.kind == VPA.kind else ()
+
+    def entry(self, tracked: Tracked, name: str) -> CheckpointEntry | None:
+        store = self.store if _resource_of(tracked) is CHECKPOINT else self.own_store
+        return store.get(tracked.key.namespace, name)
+
+    def _index_own(self, old: CheckpointEntry | None, new: CheckpointEntry | None) -> None:
+        if old:
+            self._own_names[owner := _owner(old)].remove(old.name)
+            if not self._own_names[owner]:
+                del self._own_names[owner]
+        if new:
+            self._own_names.setdefault(_owner(new), set()).add(new.name)
 
     def _index(self, old: CheckpointEntry | None, new: CheckpointEntry | None) -> None:
         if old:
@@ -61,32 +84,38 @@ class Checkpoints:
 
     async def load(self, batch: Sequence[Tracked]) -> None:
         """Restore histories. After a failure, a second call restores none of them twice."""
-        wanted: dict[tuple[str, str], Tracked] = {}
-        for tracked in batch:
-            names = self._catalogue.names_for(tracked)
-            wanted |= {(tracked.key.namespace, name): tracked for name in names}
-        pacer = Pacer()
-        async for body in self._bodies(list(wanted)):
-            entry = CHECKPOINT_ENTRIES.decode(body)
-            owner = wanted.get((entry.namespace, entry.name))
-            if owner and entry.autoscaler == owner.key.name:
-                history = self._fleet.history(owner, HistoryKey(entry.container))
-                if not history.checkpoint:
-                    self._restore(owner, entry, body)
-            await pacer.breathe()
+        for resource in (CHECKPOINT, USAGE_HISTORY):
+            await self._load(batch, resource)
         for tracked in batch:
             tracked.restored = True
 
-    async def _bodies(self, names: list[tuple[str, str]]) -> AsyncIterator[bytes | msgspec.Raw]:
+    async def _load(self, batch: Sequence[Tracked], resource: Resource) -> None:
+        wanted: dict[tuple[str, str], Tracked] = {}
+        for tracked in batch:
+            names = self._catalogue.names_for(tracked, resource)
+            wanted |= {(tracked.key.namespace, name): tracked for name in names}
+        pacer = Pacer()
+        async for body in self._bodies(resource, list(wanted)):
+            entry = CHECKPOINT_ENTRIES.decode(body)
+            owner = wanted.get((entry.namespace, entry.name))
+            if owner and _owner(entry) == owner.key:
+                holder = self._fleet.part(owner, entry.part)
+                if not self._fleet.history(holder, HistoryKey(entry.container)).checkpoint:
+                    self._restore(holder, entry, body)
+            await pacer.breathe()
+
+    async def _bodies(
+        self, resource: Resource, names: list[tuple[str, str]]
+    ) -> AsyncIterator[bytes | msgspec.Raw]:
         if len(names) <= _MOST_SINGLE_READS:
             for namespace, name in names:
-                path = CHECKPOINT.path(namespace, name)
+                path = resource.path(namespace, name)
                 if body := await self._client.get_if_exists(path, urgent=True):
                     yield body
             return
         namespaces = {namespace for namespace, _ in names}
         scope = namespaces.pop() if len(namespaces) == 1 else ""
-        async for page in self._client.pages(CHECKPOINT, scope, urgent=True):
+        async for page in self._client.pages(resource, scope, urgent=True):
             for item in page.items or ():
                 yield item
 
@@ -113,26 +142,29 @@ class Checkpoints:
         if history is None:
             return False
         if history.checkpoint:
-            entry = self._catalogue.store.get(tracked.key.namespace, history.checkpoint)
+            entry = self._catalogue.entry(tracked, history.checkpoint)
             try:
                 return await self._write(tracked, key, history.checkpoint, entry, urgent, new=False)
             except ApiError as error:
                 # It is gone, or no longer as we knew it.
                 if not (error.not_found or error.status == HTTPStatus.UNPROCESSABLE_ENTITY):
                     raise
-        for name in checkpoint_names(tracked.key.name, key.container):
+        resource = _resource_of(tracked)
+        for name in checkpoint_names(
+            tracked.key.name, key.container, tracked.key.kind, tracked.part
+        ):
             try:
                 return await self._write(tracked, key, name, None, urgent, new=True)
             except ApiError as error:
+                if error.not_found and resource is USAGE_HISTORY:
+                    raise MissingCrdError(resource.kind) from error
                 if not error.conflict:
                     raise
-            body = await self._client.get(
-                CHECKPOINT.path(tracked.key.namespace, name), urgent=urgent
-            )
+            body = await self._client.get(resource.path(tracked.key.namespace, name), urgent=urgent)
             entry = CHECKPOINT_ENTRIES.decode(body)
             if tracked.histories.get(key) is not history:
                 return False
-            if (entry.autoscaler, entry.container) == (tracked.key.name, key.container):
+            if _is_of(entry, tracked) and entry.container == key.container:
                 self._restore(tracked, entry, body)
                 return await self._write(tracked, key, name, entry, urgent, new=False)
         raise ApiError(HTTPStatus.CONFLICT, "other checkpoints have every name this one could take")
@@ -152,12 +184,15 @@ class Checkpoints:
             return False
         snapshot, kills = self._fleet.histories.snapshot(history.row), history.kills
         state = self._fleet.state_of(tracked, key)
-        body = encode_checkpoint(name, tracked.key.name, key.container, snapshot, state, now)
+        resource, (_, kind, owner) = _resource_of(tracked), tracked.key
+        body = encode_checkpoint(
+            name, owner, key.container, snapshot, state, now, kind, tracked.part
+        )
         if new:
-            await self._client.request("POST", CHECKPOINT.path(namespace), body, urgent=urgent)
+            await self._client.request("POST", resource.path(namespace), body, urgent=urgent)
         else:
             patch = _patch(body, annotated=entry is None or entry.annotated)
-            path = CHECKPOINT.path(namespace, name)
+            path = resource.path(namespace, name)
             await self._client.request("PATCH", path, patch, content_type=JSON_PATCH, urgent=urgent)
         if tracked.histories.get(key) is history:
             history.checkpoint, history.unsaved_kill = name, history.kills != kills
@@ -165,19 +200,26 @@ class Checkpoints:
         return True
 
     async def collect_garbage(self) -> None:
-        """Delete the checkpoints of autoscalers that are gone, and of containers long gone."""
+        """Delete the checkpoints of autoscalers that are gone, and of what has long left them."""
         cluster, pacer = self._fleet.cluster, Pacer()
         doomed: list[CheckpointEntry] = []
         for tracked in list(self._fleet.tracked.values()):
-            for key in self._fleet.expired(tracked, time.time()):
-                doomed += self._entries_of(tracked, tracked.histories[key])
-                self._fleet.drop_history(tracked, key)
+            for part in self._fleet.expired_parts(tracked, time.time()):
+                for history in part.histories.values():
+                    doomed += self._entries_of(part, history)
+                self._fleet.drop_part(tracked, part.part)
+            for holder in tracked.with_parts:
+                for key in self._fleet.expired(holder, time.time()):
+                    doomed += self._entries_of(holder, holder.histories[key])
+                    self._fleet.drop_history(holder, key)
             await pacer.breathe()
         orphans = [
             entry
-            for entry in self._catalogue.store
+            for store in self._catalogue.stores
+            for entry in store
             if cluster.scope.includes(entry.namespace)
-            and cluster.vpas.get(entry.namespace, entry.autoscaler) is None
+            and entry.kind in cluster.autoscaler_stores  # A later release may know more kinds.
+            and cluster.autoscaler_stores[entry.kind].get(entry.namespace, entry.autoscaler) is None
         ]
         for entry in doomed:
             await self._delete(entry, unless_owned=False)
@@ -185,25 +227,37 @@ class Checkpoints:
             await self._delete(entry, unless_owned=True)
 
     def _entries_of(self, tracked: Tracked, history: History) -> list[CheckpointEntry]:
-        entry = self._catalogue.store.get(tracked.key.namespace, history.checkpoint)
-        return [entry] if entry and entry.autoscaler == tracked.key.name else []
+        entry = self._catalogue.entry(tracked, history.checkpoint)
+        return [entry] if entry and _is_of(entry, tracked) else []
 
     async def _delete(self, entry: CheckpointEntry, *, unless_owned: bool) -> None:
         fields = {"namespace": entry.namespace, "name": entry.name}
         try:
             # The cache may lag, and leaves out an autoscaler that it cannot read.
-            owner = VPA.path(entry.namespace, entry.autoscaler)
+            resource = self._fleet.cluster.autoscaler_stores[entry.kind].kind.resource
+            owner = resource.path(entry.namespace, entry.autoscaler)
             if unless_owned and entry.autoscaler and await self._client.get_if_exists(owner):
                 return
             options = {"preconditions": {"uid": entry.uid}}
-            await self._client.request(
-                "DELETE", CHECKPOINT.path(entry.namespace, entry.name), options
-            )
+            path = resource_for(entry.kind, entry.part).path(entry.namespace, entry.name)
+            await self._client.request("DELETE", path, options)
         except ApiError as error:
             if not error.not_found:
                 log.warning("Cannot delete a checkpoint", error=str(error), **fields)
         else:
             log.info("Deleted a checkpoint", **fields)
+
+
+def _resource_of(tracked: Tracked) -> Resource:
+    return resource_for(tracked.key.kind, tracked.part)
+
+
+def _owner(entry: CheckpointEntry) -> Ref:
+    return Ref(entry.namespace, entry.kind, entry.autoscaler)
+
+
+def _is_of(entry: CheckpointEntry, tracked: Tracked) -> bool:
+    return _owner(entry) == tracked.key and entry.part == tracked.part
 
 
 def _patch(body: dict[str, Any], *, annotated: bool) -> list[dict[str, Any]]:

@@ -1,7 +1,10 @@
 """vpa-recommender."""
 
+from typing import Any
+
 from plumb_common.kube.informer import Informer
 from plumb_common.model import DEFAULT_RECOMMENDER
+from plumb_common.objects.vparec import VPARECS
 from plumb_common.runtime.service import Service, run_as_leader, run_service
 from plumb_common.runtime.tasks import background
 from plumb_common.store import Store
@@ -9,6 +12,7 @@ from plumb_recommender.checkpoints import Catalogue
 from plumb_recommender.flags import RecommenderFlags
 from plumb_recommender.model.kills import EVICTIONS, EVICTIONS_SELECTOR
 from plumb_recommender.namespaces.keeper import Keeper
+from plumb_recommender.relay import Relay
 from plumb_recommender.term import Term
 
 
@@ -16,15 +20,20 @@ async def serve(service: Service[RecommenderFlags]) -> None:
     client, namespace = service.client, service.flags.vpa_object_namespace
     shard = service.flags.scope.shard
     catalogue, evictions = Catalogue(), Store(EVICTIONS)
-    extra = (
-        Informer(client, catalogue.store, namespace, shard=shard),
+    vparecs = Store(VPARECS, optional=True)
+    extra: tuple[Informer[Any], ...] = (
+        *(Informer(client, store, namespace, shard=shard) for store in catalogue.stores),
+        Informer(client, vparecs, namespace, shard=shard),
         Informer(client, evictions, namespace, EVICTIONS_SELECTOR, shard),
     )
 
     async def lead() -> None:
-        # Generated VPAs name no recommender, so they are the default one's to keep.
-        default = service.flags.recommender_name == DEFAULT_RECOMMENDER
-        async with background(*([Keeper(client, service.cluster).run()] if default else [])):
+        # Generated and Katalyst VPAs name no recommender of Plumb's, so they are the default one's.
+        duties = []
+        if service.flags.recommender_name == DEFAULT_RECOMMENDER:
+            relay = Relay(client, service.cluster, vparecs, service.flags.recommender_interval)
+            duties = [Keeper(client, service.cluster).run(), relay.run()]
+        async with background(*duties):
             await Term(service, catalogue, evictions).run()
 
     async with service.watching(extra, shard):

@@ -84,8 +84,14 @@ class OomResponder:
     def _answer(self, tracked: Tracked) -> None:
         self._fleet.sync(tracked)
         self.learn(tracked)
-        if unsaved := [key for key, history in tracked.histories.items() if history.unsaved_kill]:
-            self._writer.urgently(Write(tracked, key) for key in unsaved)
+        unsaved = [
+            Write(holder, key)
+            for holder in tracked.with_parts
+            for key, history in holder.histories.items()
+            if history.unsaved_kill
+        ]
+        if unsaved:
+            self._writer.urgently(unsaved)
             if any(self._schedule.status_scores([tracked], time.time())):
                 self._writer.urgently([Write(tracked)])
 

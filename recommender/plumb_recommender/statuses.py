@@ -7,14 +7,17 @@ import structlog
 
 from plumb_common.kube.client import Client
 from plumb_common.kube.status import write_status
+from plumb_common.model import Autoscaler, Recommendation
 from plumb_common.objects.meta import Ref
+from plumb_common.objects.sizes import SIZES_ANNOTATION, Sizes, format_sizes
 from plumb_common.objects.vpa import (
     LIMIT_FLOORS_ANNOTATION,
     format_limit_floors,
     recommendation_json,
 )
+from plumb_common.parts import SHARED
 from plumb_recommender.model.advice import Advice
-from plumb_recommender.model.conditions import OWNED, conditions_of
+from plumb_recommender.model.conditions import conditions_of, owned_of
 from plumb_recommender.model.fleet import StatusWrite, Tracked
 from plumb_recommender.model.schedule import Schedule
 from plumb_recommender.telemetry.quality import observe_change
@@ -44,20 +47,23 @@ class Statuses:
             return False
         kills = _kills(tracked)
         kind = self._advice.fleet.cluster.autoscaler_stores[tracked.key.kind].kind
-        recommendation = self._advice.recommendation(tracked)
+        recommendation = {} if tracked.is_observed else self._advice.recommendation(tracked)
+        sizes = {p.part: own for p in tracked.shown if (own := self._advice.recommendation(p))}
         conditions = conditions_of(self._advice, tracked, self._problem_with)
-        fields = {
-            "observedGeneration": autoscaler.generation,
-            "recommendation": recommendation_json(recommendation) if recommendation else None,
-        }
+        fields = {}
+        if autoscaler.katalyst is None:  # A kvpa's lists are the relay's to write.
+            fields = {
+                "observedGeneration": autoscaler.generation,
+                "recommendation": recommendation_json(recommendation) if recommendation else None,
+            }
 
         # First, so that no reader sees a lower target without the floor that goes with it.
-        latest, floors = autoscaler, format_limit_floors(recommendation)
-        if floors != autoscaler.annotations.get(LIMIT_FLOORS_ANNOTATION, ""):
+        latest, owned = autoscaler, owned_of(autoscaler)
+        if annotations := _changed_annotations(autoscaler, recommendation, sizes):
             path = kind.resource.path(autoscaler.namespace, autoscaler.name)
-            patch = {"metadata": {"annotations": {LIMIT_FLOORS_ANNOTATION: floors or None}}}
+            patch = {"metadata": {"annotations": annotations}}
             latest = kind.decode(await self._client.merge_patch(path, patch, urgent=urgent))
-        await write_status(self._client, kind, latest, OWNED, conditions, fields, urgent=urgent)
+        await write_status(self._client, kind, latest, owned, conditions, fields, urgent=urgent)
 
         now = time.time()
         tracked.last_write = StatusWrite(now, autoscaler.generation, autoscaler.resource_version)
@@ -71,5 +77,23 @@ class Statuses:
         return True
 
 
+def _changed_annotations(
+    autoscaler: Autoscaler, shared: Recommendation, sizes: Sizes
+) -> dict[str, str | None]:
+    changed: dict[str, str | None] = {}
+    stored = {name: part.own for name, part in autoscaler.parts.items()}
+    if katalyst := autoscaler.katalyst:
+        sizes = {**sizes, SHARED: shared} if shared else {}
+        stored = {**stored, SHARED: autoscaler.recommendation} if katalyst.has_advice else {}
+    else:
+        floors = format_limit_floors(shared)
+        if floors != autoscaler.annotations.get(LIMIT_FLOORS_ANNOTATION, ""):
+            changed[LIMIT_FLOORS_ANNOTATION] = floors or None
+    if sizes != stored:
+        recommender = autoscaler.recommenders[0]
+        changed[SIZES_ANNOTATION] = format_sizes(sizes, recommender) if sizes else None
+    return changed
+
+
 def _kills(tracked: Tracked) -> int:
-    return sum(history.kills for history in tracked.histories.values())
+    return sum(h.kills for holder in tracked.with_parts for h in holder.histories.values())

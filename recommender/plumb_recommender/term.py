@@ -261,4 +261,6 @@ async def _batches(autoscalers: Sequence[Tracked]) -> AsyncIterator[list[Tracked
 def _configuration(autoscaler: Autoscaler) -> tuple[object, ...]:
     """Return what users change, as opposed to what the services write."""
     settings = {k: v for k, v in autoscaler.annotations.items() if not k.startswith("status.")}
-    return autoscaler.uid, autoscaler.generation, settings
+    # A replaced manifest loses the annotation with the sizes, which must come back at once.
+    sized = bool(autoscaler.parts), bool(autoscaler.katalyst and autoscaler.katalyst.has_advice)
+    return autoscaler.uid, autoscaler.generation, settings, sized

@@ -36,8 +36,8 @@ def _above(cluster: Cluster, target: Ref) -> list[Ref]:
 
 async def overlaps(subject: Subject) -> AsyncIterator[Finding]:
     cluster = subject.cluster
-    fix = "Delete one of the two, or set its updateMode to Off"
-    acting = [autoscaler for autoscaler in cluster.autoscalers() if autoscaler.acts]
+    fix = "Delete one of the two, or turn it Off"
+    acting = list(filter(cluster.ownership.may_act, cluster.autoscalers()))
     for autoscaler in acting:
         if (target := autoscaler.target) is None:
             continue
@@ -112,9 +112,11 @@ async def conditions(subject: Subject) -> AsyncIterator[Finding]:
                 f"Check that the recommender {', '.join(autoscaler.recommenders)} runs",
             )
         for found in autoscaler.conditions:
-            if found.holds and found.type in _TROUBLE:
+            # A held group has both conditions, with one message.
+            illegal = found.reason == "Illegal" and not autoscaler.condition(updater.UPDATE_BLOCKED)
+            if illegal or (found.holds and found.type in _TROUBLE):
                 yield warning(
                     f"{autoscaler.key}: {found.type}: {found.message}",
-                    f"See `plumb explain -n {autoscaler.namespace} {autoscaler.name}`",
+                    f"See `plumb explain -n {autoscaler.namespace} {autoscaler.label}`",
                 )
     yield ok(f"No autoscaler reports trouble ({len(autoscalers)} checked)")

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 
-from plumb_cli.connection import load
-from plumb_cli.doctor import autoscalers, permissions, platform, services, webhook
+from plumb_cli.connection import load, load_if_allowed
+from plumb_cli.doctor import autoscalers, katalyst, permissions, platform, services, webhook
 from plumb_cli.doctor.findings import Check, Finding, Status, Subject, forbidden
 from plumb_cli.installation import Installation, find_installation
 from plumb_common.cluster import Cluster
@@ -28,6 +28,7 @@ CHECKS: Mapping[str, Check] = {
     "overlaps": autoscalers.overlaps,
     "hpas": autoscalers.hpas,
     "namespaces": autoscalers.namespaces,
+    "katalyst": katalyst.katalyst,
     "conditions": autoscalers.conditions,
 }
 
@@ -47,10 +48,11 @@ async def _snapshot(
     flags = installation.updaters[0].flags
     cluster = Cluster(Settings.from_flags(flags), replace(flags.scope, shard=Shard()))
     try:
-        await load(*(Informer(client, s, namespace) for s in cluster.autoscaler_stores.values()))
+        for store in cluster.autoscaler_stores.values():
+            await (load_if_allowed if store.optional else load)(Informer(client, store, namespace))
         targeted = {found.target.kind for found in cluster.autoscalers() if found.target}
-        stores = (store for kind, store in cluster.workloads.items() if kind in targeted)
-        await load(*(Informer(client, store, namespace) for store in stores))
+        stores = (each for kind, each in cluster.workloads.items() if kind in targeted)
+        await load(*(Informer(client, each, namespace) for each in stores))
     except ApiError as error:
         return error
     return cluster

@@ -12,14 +12,16 @@ from plumb_cli.doctor.webhook import CONFIGURATIONS, SECRETS
 from plumb_cli.installation import Deployed, Service, watched_lease
 from plumb_common.cluster import Cluster
 from plumb_common.kube.client import Client
+from plumb_common.objects.kvpa import KVPA
 from plumb_common.objects.lease import LEASES
 from plumb_common.objects.meta import Resource
 from plumb_common.objects.pod_wire import PODS
 from plumb_common.objects.vpa import VPA
+from plumb_common.objects.vparec import VPAREC
 from plumb_common.runtime.common_flags import ElectedServiceFlags, ServiceFlags
 from plumb_common.sizing.context import SizingContext, SizingFlags
 from plumb_recommender.flags import RecommenderFlags
-from plumb_recommender.model.checkpoint import CHECKPOINT
+from plumb_recommender.model.checkpoint import CHECKPOINT, USAGE_HISTORY
 from plumb_recommender.model.kills import EVICTIONS
 from plumb_updater.flags import UpdaterFlags
 
@@ -60,7 +62,8 @@ def _of_every_service(service: Service[ServiceFlags]) -> Iterator[Permission]:
     for store in stores:
         yield from _may("list watch", store.kind.resource, flags.vpa_object_namespace)
     if isinstance(flags, ElectedServiceFlags):
-        yield from _may("patch", VPA, flags.vpa_object_namespace, part="status")
+        for resource in (VPA, KVPA):
+            yield from _may("patch", resource, flags.vpa_object_namespace, part="status")
         if flags.leader_elect:
             namespace = flags.leader_elect_resource_namespace or service.home
             lease = flags.scope.shard.lease_name(flags.leader_elect_resource_name)
@@ -71,7 +74,11 @@ def _of_every_service(service: Service[ServiceFlags]) -> Iterator[Permission]:
 def _of_recommender(service: Service[RecommenderFlags]) -> Iterator[Permission]:
     flags, scope = service.flags, service.flags.vpa_object_namespace
     yield from _may("get create patch delete", VPA, scope)
-    yield from _may("get list watch create patch delete", CHECKPOINT, scope)
+    for resource in (CHECKPOINT, USAGE_HISTORY):
+        yield from _may("get list watch create patch delete", resource, scope)
+    yield from _may("get patch", KVPA, scope)
+    yield from _may("list watch create patch", VPAREC, scope)
+    yield from _may("patch", VPAREC, scope, part="status")
     yield from _may("list watch create", _EVENTS, scope)
     group, names = "metrics.k8s.io", ["pods"]
     if flags.use_external_metrics:

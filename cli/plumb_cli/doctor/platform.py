@@ -16,8 +16,8 @@ from plumb_common.objects.vpa import VPA
 from plumb_common.times import MINUTE, format_duration
 from plumb_recommender.model.checkpoint import CHECKPOINT
 
-_CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions", "", namespaced=False)
-_APPLY_CRDS = "kubectl apply --server-side --force-conflicts -f charts/plumb/crds/"
+CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions", "", namespaced=False)
+APPLY_CRDS = "kubectl apply --server-side --force-conflicts -f charts/plumb/crds/"
 _STALE_USAGE = 5 * MINUTE
 
 
@@ -33,18 +33,18 @@ async def crds(subject: Subject) -> AsyncIterator[Finding]:
     served = await served_resources(subject.client, VPA.api_version)
     for resource in (VPA, CHECKPOINT):
         if resource.plural not in served:
-            yield failed(f"{resource.kind} is not served in {resource.api_version}", _APPLY_CRDS)
+            yield failed(f"{resource.kind} is not served in {resource.api_version}", APPLY_CRDS)
     if VPA.plural not in served:
         return
     if f"{VPA.plural}/status" not in served:
-        yield failed(f"The CRD of {VPA.kind} is too old: it has no /status", _APPLY_CRDS)
+        yield failed(f"The CRD of {VPA.kind} is too old: it has no /status", APPLY_CRDS)
     group, _, version = VPA.api_version.partition("/")
-    crd = msgspec.json.decode(await subject.client.get(_CRDS.path(name=f"{VPA.plural}.{group}")))
+    crd = msgspec.json.decode(await subject.client.get(CRDS.path(name=f"{VPA.plural}.{group}")))
     [schema] = (v["schema"] for v in crd["spec"]["versions"] if v["name"] == version)
     modes = _property(schema["openAPIV3Schema"], "spec", "updatePolicy", "updateMode").get("enum")
     if missing := [mode for mode in UpdateMode if modes and mode not in modes]:
         message = f"The CRD of {VPA.kind} is old: it refuses updateMode {', '.join(missing)}"
-        yield warning(message, _APPLY_CRDS)
+        yield warning(message, APPLY_CRDS)
     yield ok("Autoscalers and checkpoints are served, with every update mode")
 
 

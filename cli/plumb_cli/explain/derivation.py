@@ -67,6 +67,7 @@ class Derivation:
     unreadable: bool  # its checkpoint is, or recently was
     limit_floor: int
     resources: Sequence[Working]
+    part: str = ""  # the pod or node whose own history this is
 
 
 def derive(advice: Advice, tracked: Tracked, now: float) -> list[Derivation]:
@@ -115,6 +116,7 @@ class _History:
             self._history.state.rebuilding,
             int(self._advice.table["limit_floor"][row]),
             [self._working(index) for index in controlled],
+            self._tracked.part,
         )
 
     def _working(self, index: int) -> Working:
@@ -129,9 +131,10 @@ class _History:
         if self._tuning.adaptive:
             reason = reasons(self._histories.adaptive, row, self._in_place[0].tolist())[resource]
         percentiles = _bounds(self._estimate.percentiles[0, index])
+        algorithm = "adaptive" if self._adaptive[0, index] else "classic"
         return Working(
             resource,
-            "adaptive" if self._adaptive[0, index] else "classic",
+            "mean" if self._tuning.mean_cpu else algorithm,
             reason,
             float(self._estimate.confidence[0, index]),
             buckets,
@@ -149,6 +152,11 @@ class _History:
 
     def _classic(self, index: int) -> Iterator[Step]:
         found, tuning, parameters = self._estimate, self._tuning, self._histories.parameters
+        if tuning.mean_cpu:
+            yield Step(
+                "mean", "of usage, give or take 10%", _bounds(found.with_oom_floor[0, index])
+            )
+            return
         percentiles = ", ".join(f"p{fraction * 100:g}" for fraction in tuning.percentiles[index])
         of = "usage"
         interval = parameters.confidence_interval_cpu

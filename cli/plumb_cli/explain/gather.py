@@ -29,6 +29,7 @@ from plumb_common.kube.informer import Informer
 from plumb_common.kube.owners import OwnerResolver
 from plumb_common.model import Autoscaler
 from plumb_common.objects.namespace import NAMESPACES
+from plumb_common.parts import part_of
 from plumb_common.runtime.common_flags import ServiceFlags
 from plumb_common.settings import RecommendingSettings, Settings
 from plumb_common.sizing.context import SizingContext
@@ -64,10 +65,10 @@ async def gather(
     await snapshot.read_workloads()
     updater = await snapshot.updater()
     now = time.time()
-    containers = await snapshot.derivations(now)
+    containers = await snapshot.derivations(now, pod)
     pods = updater.prospects(autoscaler, now)
 
-    if container:
+    if container and not (autoscaler.katalyst and autoscaler.katalyst.outside_recommender):
         names = ", ".join(sorted({each.container for each in containers})) or "none"
         containers = [each for each in containers if each.container == container]
         if not containers:
@@ -140,7 +141,10 @@ class _Snapshot:
         known_budgets = None if BUDGETS.resource.plural in self._unread else list(budgets)
         return Updater(self._sizing, flags, outlook, known_budgets, self._absence(service))
 
-    async def derivations(self, now: float) -> list[Derivation]:
+    async def derivations(self, now: float, pod: str) -> list[Derivation]:
+        """Derive the shared sizes, or those of the pod if it has its own."""
+        if self._outside_recommender:
+            return []
         flags, catalogue = self._recommender.flags, Catalogue()
         per_vpa_config = flags.feature_gates.enabled(Gate.PER_VPA_CONFIG)
         fleet = Fleet(self.cluster, flags, per_vpa_config=per_vpa_config)
@@ -148,10 +152,20 @@ class _Snapshot:
         schedule = Schedule(advice, flags.recommender_interval, self._owners.problem_with)
         tracked = fleet.track(self._autoscaler)
         with self._optional("checkpoints, which hold the history"):
-            await load(*self._here(catalogue.store))
+            needs_own = self._autoscaler.katalyst or self._autoscaler.parts
+            await load(*self._here(*(catalogue.stores if needs_own else [catalogue.store])))
             await Checkpoints(self._client, catalogue, fleet, schedule).load([tracked])
         fleet.sync(tracked)
-        return derive(advice, tracked, now)
+        found = {each.container: each for each in derive(advice, tracked, now)}
+        name = part_of(tracked.members[pod].pod) if pod in tracked.members else ""
+        if (part := tracked.parts.get(name)) and (own := part.autoscaler.recommendation):
+            found |= {d.container: d for d in derive(advice, part, now) if d.container in own}
+        return list(found.values())
+
+    @property
+    def _outside_recommender(self) -> str:
+        katalyst = self._autoscaler.katalyst
+        return katalyst.outside_recommender if katalyst else ""
 
     def _absence(self, service: Service[ServiceFlags]) -> str:
         """Return why the service does nothing for this autoscaler, as far as is known."""
@@ -166,6 +180,8 @@ class _Snapshot:
     def notes(self) -> Iterator[str]:
         installation = self._installation
         services: list[Service[ServiceFlags]] = [self._recommender, self._updater]
+        if outside := self._outside_recommender:
+            yield f"Its sizes come from the outside recommender {outside}."
         if not installation.deployed:
             why = "you may not list its" if installation.refusal else "it has no"
             yield f"Plumb's default flags are assumed, since {why} Deployments."

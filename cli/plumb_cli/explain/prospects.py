@@ -8,6 +8,7 @@ from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
 from plumb_common.objects.pod import Pod, Resources
 from plumb_common.objects.selectors import LabelSelector
+from plumb_common.ownership import ENABLE_ANNOTATION
 from plumb_common.sizing.context import SizingContext
 from plumb_common.times import format_duration
 from plumb_updater.decide import Action, Ledger, Outlook, Planner, Reason, Verdict
@@ -142,6 +143,8 @@ class Updater:
         )
 
     def _at_rest(self, proposal: Proposal) -> str:
+        if proposal.sizing.refusal:
+            return f"it is left as it is, since {proposal.sizing.refusal}"
         if not proposal.gaps:
             return "no recommendation applies to it"
         if has_drifted(proposal.gaps, self.flags):
@@ -154,6 +157,10 @@ class Updater:
         other = self.sizing.cluster.ownership.autoscaler_of(pod)
         if other and other.key != autoscaler.key:
             why = f"{other.key.kind} {other.name} sizes it instead"
+        elif other:
+            why = "podMatchingStrategy or the workload's selector annotation leaves it out"
+        elif autoscaler.acts:
+            why = f'its workload lacks the annotation {ENABLE_ANNOTATION}: "true"'
         else:
-            why = f"updateMode {autoscaler.mode} only recommends"
+            why = f"{autoscaler.mode_in_words} only recommends"
         return Prospect(pod.name, size_in_force(pod), NOTHING, why)

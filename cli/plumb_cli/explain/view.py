@@ -8,12 +8,15 @@ from plumb_cli.explain.gather import Explanation
 from plumb_cli.explain.histogram import histogram_table
 from plumb_cli.explain.prospects import HELD, NOTHING, Prospect
 from plumb_cli.output import Cell, Column, Result, Table
+from plumb_common.model import Autoscaler, ContainerRecommendation
 from plumb_common.objects.pod import Resources
 from plumb_common.quantity import CPU, MEMORY, RESOURCES, Amounts, describe_amount, format_amounts
 from plumb_common.times import format_time
 from plumb_recommender.model.conditions import PROVIDED
+from plumb_updater.decide.katalyst import APPLIED, UPDATED
 
-_MOST_GROUPS, _MOST_NAMES = 8, 2
+_MOST_GROUPS, _MOST_NAMES, _MOST_TARGETS = 8, 2, 20
+_GOOD_NEWS = (PROVIDED, UPDATED, APPLIED)
 _BOUNDS = ("lowerBound", "target", "upperBound")
 _UNSEEN = (
     "The running updater may act later than this says: it alone knows what is left of its rate "
@@ -32,6 +35,15 @@ def explain_result(explanation: Explanation) -> Result:
             for c in autoscaler.conditions
         ],
         "containers": list(map(_container_document, explanation.containers)),
+        "targets": [
+            {
+                "part": part or None,
+                "container": container,
+                "requests": format_amounts(entry.target),
+                "limits": format_amounts(entry.limits),
+            }
+            for part, container, entry in _targets(autoscaler)
+        ],
         "pods": list(map(_pod_document, explanation.pods)),
         "notes": _notes(explanation),
     }
@@ -45,6 +57,24 @@ def explain_result(explanation: Explanation) -> Result:
     return Result(document, Table(columns, records), list(_page(explanation)))
 
 
+def _targets(autoscaler: Autoscaler) -> list[tuple[str, str, ContainerRecommendation]]:
+    """Return what is published: the shared entries, then those of single pods and nodes."""
+    own = sorted((name, part.own) for name, part in autoscaler.parts.items())
+    every = [("", autoscaler.recommendation), *own]
+    return [(part, name, entry) for part, entries in every for name, entry in entries.items()]
+
+
+def _target_blocks(autoscaler: Autoscaler) -> Iterator[Table | str]:
+    targets = _targets(autoscaler)
+    rows = [
+        (part or "(shared)", name, *(_change(side, side) for side in (entry.target, entry.limits)))
+        for part, name, entry in targets[:_MOST_TARGETS]
+    ]
+    yield Table(list(map(Column, ("TARGET OF", "CONTAINER", "REQUESTS", "LIMITS"))), rows)
+    if len(targets) > len(rows):
+        yield f"... and {len(targets) - len(rows):,} more, which -o json shows."
+
+
 def _notes(explanation: Explanation) -> list[str]:
     acts = any(pod.next not in (HELD, NOTHING) for pod in explanation.pods)
     return [*explanation.notes, *[_UNSEEN] * acts]
@@ -56,6 +86,7 @@ def _container_document(derivation: Derivation) -> dict[str, Any]:
 
     return {
         "name": derivation.container,
+        "part": derivation.part or None,
         "firstSample": format_time(derivation.first_sample) if derivation.samples else None,
         "lastSample": format_time(derivation.last_sample) if derivation.samples else None,
         "samples": derivation.samples,
@@ -104,13 +135,21 @@ def _page(explanation: Explanation) -> Iterator[Table | str]:
     target = (
         f"{autoscaler.target.kind} {autoscaler.target.name}" if autoscaler.target else "nothing"
     )
-    yield f"{autoscaler.key} targets {target}, in updateMode {autoscaler.mode}."
-    notable = [c for c in autoscaler.conditions if c.holds != (c.type == PROVIDED)]
+    yield f"{autoscaler.key} targets {target}, in {autoscaler.mode_in_words}."
+    notable = [c for c in autoscaler.conditions if c.holds != (c.type in _GOOD_NEWS)]
     if notable:
         rows = [(c.type if c.holds else f"{c.type}=False", c.message or c.reason) for c in notable]
         yield Table([Column("CONDITION"), Column("MESSAGE")], rows)
     for derivation in explanation.containers:
         yield from _container_blocks(derivation, explanation.now)
+    if autoscaler.parts or (autoscaler.recommendation and not explanation.containers):
+        yield from _target_blocks(autoscaler)
+    if (
+        autoscaler.parts
+        and explanation.containers
+        and not any(d.part for d in explanation.containers)
+    ):
+        yield "The working above is for the shared size. --pod NAME shows it for a pod's own."
     yield from _pod_blocks(explanation.pods)
     if notes := _notes(explanation):
         yield Table([Column("NOTES")], [(note,) for note in notes])
@@ -118,6 +157,7 @@ def _page(explanation: Explanation) -> Iterator[Table | str]:
 
 def _container_blocks(derivation: Derivation, now: float) -> Iterator[Table | str]:
     title, age = f"Container {derivation.container}", span(now - derivation.last_sample)
+    title += f" of {derivation.part} alone" if derivation.part else ""
     if derivation.samples:
         length = span(derivation.last_sample - derivation.first_sample)
         yield f"{title}: {derivation.samples:,} samples over {length}, the last saved {age} ago."

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
-from msgspec.structs import replace
-
 from plumb_cli.report.subjects import Subject, autoscaler_for
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
@@ -41,7 +39,7 @@ class Present:
 
     def advice(self, subject: Subject, pod: Pod) -> Autoscaler | None:
         found = autoscaler_for(self.cluster, pod)
-        return replace(found, recommendation=found.recommendation_for(pod)) if found else None
+        return found.recommending(found.recommendation_for(pod)) if found else None
 
     def use(self, subject: Subject, pod: Pod, container: str) -> Mapping[str, Use]:
         reading = self.readings.get((pod.namespace, pod.name, container), {})

@@ -14,11 +14,8 @@ from plumb_common.sizing.size import size_pod
 
 def size_for(context: SizingContext, subject: Subject, advice: Sequence[Autoscaler]) -> Sizing:
     """Return the one size that meets all the advice, whatever the update mode."""
-    autoscaler = replace(
-        advice[0],
-        mode=UpdateMode.RECREATE,
-        recommendation=_highest([each.recommendation for each in advice]),
-    )
+    highest = _highest([each.recommendation for each in advice])
+    autoscaler = replace(advice[0].recommending(highest), mode=UpdateMode.RECREATE)
     constraints = context.constraints_for(subject.witnesses[0], autoscaler)
     constraints = replace(constraints, template=subject.workload or constraints.template)
     settings = context.cluster.settings_of(autoscaler)
@@ -35,9 +32,16 @@ def _highest(
             target = dict(so_far.target)
             for resource, amount in entry.target.items():
                 tidy = _whole_mebibytes(amount) if resource == MEMORY else amount
+                tidy = min(tidy, max(entry.limits.get(resource, tidy), amount))
                 target[resource] = max(tidy, target.get(resource, 0))
             floor = max(_whole_mebibytes(entry.memory_limit_floor), so_far.memory_limit_floor)
-            highest[container] = ContainerRecommendation(target, memory_limit_floor=floor)
+            limits = {**so_far.limits}
+            limits |= {
+                name: max(limit, limits.get(name, 0)) for name, limit in entry.limits.items()
+            }
+            highest[container] = ContainerRecommendation(
+                target, memory_limit_floor=floor, limits=limits
+            )
     return highest
 
 

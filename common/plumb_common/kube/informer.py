@@ -89,6 +89,8 @@ class Informer(Generic[T]):
                 too_large = "ResourceVersionTooLarge" in error.causes
                 if error.status == HTTPStatus.GONE or error.not_found or too_large:
                     self._version = ""
+                elif error.forbidden and self.store.optional and not len(self.store):
+                    await self._do_without(error)
                 else:
                     log.warning("Cannot watch", resource=self._resource.plural, error=str(error))
                 await asyncio.sleep(min(error.retry_after or 0, 10))
@@ -96,6 +98,16 @@ class Informer(Generic[T]):
             failures = 0 if time.monotonic() - began > 30 else failures + 1
             if failures:
                 await asyncio.sleep(backoff(failures - 1, longest=5))
+
+    async def _do_without(self, error: ApiError) -> None:
+        """Roles that predate an optional kind must not stop the service."""
+        if not self.filled.is_set():
+            log.warning(
+                "Doing without a resource", resource=self._resource.plural, error=str(error)
+            )
+        self._version, self.current = "", True
+        self.filled.set()
+        await asyncio.sleep(_MISSING_CRD_RETRY)
 
     async def list_once(self) -> None:
         """Make the store equal to one list, announcing the deletions that a watch missed."""

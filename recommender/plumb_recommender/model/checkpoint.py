@@ -9,6 +9,8 @@ import msgspec
 import numpy as np
 
 from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
+from plumb_common.objects.vpa import VPA
+from plumb_common.parts import SHARED
 from plumb_common.times import DAY, HOUR, epoch, format_time
 from plumb_recommender.model.adaptive.learner import Saved
 from plumb_recommender.model.histogram import BUCKETS, EPSILON, Histogram
@@ -18,6 +20,8 @@ from plumb_recommender.model.kills import KillLedger
 CHECKPOINT = Resource(
     "autoscaling.k8s.io/v1", "verticalpodautoscalercheckpoints", "VerticalPodAutoscalerCheckpoint"
 )
+# For parts and kvpas. Upstream deletes a checkpoint that names no VPA, and merges those that do.
+USAGE_HISTORY = Resource("plumb.autoscaling/v1", "usagehistories", "UsageHistory")
 STATE_ANNOTATION = "status.plumb.autoscaling/state"
 # How far ahead of our clock a sample may be dated. One from further ahead would age all others.
 MAX_CLOCK_SKEW = HOUR
@@ -44,6 +48,7 @@ class State(Wire):
     backfilled: bool = False
     rebuilding: bool = False
     adaptive: Saved = Saved()
+    mean: tuple[_Amount, _Weight, _Amount] | None = None
 
 
 @dataclass(frozen=True)
@@ -62,11 +67,15 @@ class CheckpointEntry(Record):
     autoscaler: str
     container: str
     annotated: bool
+    kind: str = VPA.kind  # of the autoscaler
+    part: str = SHARED
 
 
 class _Spec(Wire):
     vpa_object_name: str = ""
     container_name: str = ""
+    autoscaler_kind: str = VPA.kind
+    part: str = SHARED
 
 
 class _Header(Wire):
@@ -104,38 +113,66 @@ def _to_entry(wire: _Header) -> CheckpointEntry:
         spec.vpa_object_name,
         spec.container_name,
         annotated=bool(meta.annotations),
+        kind=spec.autoscaler_kind,
+        part=spec.part,
     )
 
 
 CHECKPOINT_ENTRIES = Kind(CHECKPOINT, decoder(_Header, _to_entry))
 
 
-def checkpoint_names(autoscaler: str, container: str) -> list[str]:
+USAGE_HISTORY_ENTRIES = Kind(USAGE_HISTORY, CHECKPOINT_ENTRIES.decode)
+
+
+def resource_for(kind: str, part: str) -> Resource:
+    """Return what holds this part's history under an autoscaler of this kind."""
+    return CHECKPOINT if (kind, part) == (VPA.kind, SHARED) else USAGE_HISTORY
+
+
+def checkpoint_names(
+    autoscaler: str, container: str, kind: str = VPA.kind, part: str = SHARED
+) -> list[str]:
     """Return upstream's name, if it is short enough, then one that cannot collide."""
+    if resource_for(kind, part) is USAGE_HISTORY:
+        return [_hashed(f"{autoscaler}-{container}", f"{kind}/{autoscaler}/{container}/{part}", 8)]
     usual = f"{autoscaler}-{container}"
-    digest = hashlib.blake2s(f"{autoscaler}/{container}".encode(), digest_size=5).hexdigest()
-    unique = f"{usual[: _LONGEST_NAME - len(digest) - 1].rstrip('.-')}-{digest}"
+    unique = _hashed(usual, f"{autoscaler}/{container}", 5)
     return [usual, unique] if len(usual) <= _LONGEST_NAME else [unique]
 
 
+def _hashed(stem: str, identity: str, size: int) -> str:
+    digest = hashlib.blake2s(identity.encode(), digest_size=size).hexdigest()
+    return f"{stem[: _LONGEST_NAME - len(digest) - 1].rstrip('.-')}-{digest}"
+
+
 def encode_checkpoint(
-    name: str, autoscaler: str, container: str, history: Snapshot, state: State, now: float
+    name: str,
+    autoscaler: str,
+    container: str,
+    history: Snapshot,
+    state: State,
+    now: float,
+    kind: str = VPA.kind,
+    part: str = SHARED,
 ) -> dict[str, Any]:
+    resource = resource_for(kind, part)
+    holder = {"autoscalerKind": kind, "part": part} if resource is USAGE_HISTORY else {}
     state = msgspec.structs.replace(
         state,
         saved=int(now),
         oom_floor=history.oom_floor,
         oom_time=history.oom_time,
         adaptive=history.adaptive,
+        mean=history.mean,
     )
     return {
-        "apiVersion": CHECKPOINT.api_version,
-        "kind": CHECKPOINT.kind,
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
         "metadata": {
             "name": name,
             "annotations": {STATE_ANNOTATION: msgspec.json.encode(state).decode()},
         },
-        "spec": {"vpaObjectName": autoscaler, "containerName": container},
+        "spec": {"vpaObjectName": autoscaler, "containerName": container, **holder},
         "status": {
             "version": _VERSION,
             "lastUpdateTime": format_time(int(now)),
@@ -178,6 +215,7 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
         state.oom_floor,
         state.oom_time,
         state.adaptive,
+        state.mean,
     )
     return Checkpoint(history, msgspec.structs.replace(state, adaptive=Saved()), updated)
 

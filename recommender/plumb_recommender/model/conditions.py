@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from plumb_common.conditions import Condition, condition
+from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.workload import is_built_in
 from plumb_common.quantity import RESOURCES, format_amount
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import TARGET, UNCAPPED
 from plumb_recommender.model.fleet import Tracked
+from plumb_recommender.model.own_sizes import MOST_ENTRIES
 
 PROVIDED = "RecommendationProvided"
 NO_PODS = "NoPodsMatched"
@@ -17,6 +19,7 @@ LOW_CONFIDENCE = "LowConfidence"
 FETCHING_HISTORY = "FetchingHistory"
 SETTINGS_INVALID = "SettingsInvalid"
 ABOVE_MAX_ALLOWED = "NeedExceedsMaxAllowed"
+PER_POD_SIZES = "PerPodSizes"
 OWNED = frozenset(
     (
         PROVIDED,
@@ -26,9 +29,11 @@ OWNED = frozenset(
         FETCHING_HISTORY,
         SETTINGS_INVALID,
         ABOVE_MAX_ALLOWED,
+        PER_POD_SIZES,
         "ConfigDeprecated",
     )
 )
+_OWNED_IN_KATALYST = OWNED - {NO_PODS}  # The relay writes that one, in Katalyst's words.
 
 _LONGEST_MESSAGE = 1024
 _PROVIDED = condition(PROVIDED)
@@ -49,10 +54,25 @@ _LOST_HISTORY = condition(
 )
 
 
+_ALL_SIZED = condition(PER_POD_SIZES, True, "OwnHistory", "Pods are sized by their own history")
+_SOME_SIZED = condition(
+    PER_POD_SIZES,
+    True,
+    "TooManyPods",
+    f"Up to {MOST_ENTRIES} containers, those furthest from the shared size, have their own",
+)
+
+
+def owned_of(autoscaler: Autoscaler) -> frozenset[str]:
+    return _OWNED_IN_KATALYST if autoscaler.katalyst else OWNED
+
+
 def conditions_of(
     advice: Advice, tracked: Tracked, problem_with: Callable[[Ref], str]
 ) -> list[Condition]:
     """`problem_with` says why a target of a custom kind could not be read."""
+    if tracked.is_observed:
+        return list(_obstacles(tracked, problem_with))
     provided = unsure = rebuilding = False
     capped: list[str] = []
     for container, history in tracked.containers.items():
@@ -62,10 +82,12 @@ def conditions_of(
         for resource, amounts in zip(RESOURCES, values, strict=True):
             provided |= amounts[TARGET] > 0
             if amounts[UNCAPPED] > amounts[TARGET] > 0:
-                most = format_amount(resource, int(amounts[TARGET]))
-                capped.append(f"{container} needs more {resource} than maxAllowed ({most})")
+                capped.append(_needs_more(container, resource, amounts[TARGET]))
 
     found = [_PROVIDED if provided else _why_not_provided(tracked)]
+    if tracked.shown:
+        found.append(_SOME_SIZED if tracked.crowded else _ALL_SIZED)
+        capped = sorted({*capped, *_capped_in_parts(advice, tracked)})
     if rebuilding or unsure:
         found.append(_LOST_HISTORY if rebuilding else _SHORT_HISTORY)
     if capped:
@@ -74,8 +96,24 @@ def conditions_of(
     return found
 
 
+def _needs_more(container: str, resource: str, most: float) -> str:
+    return (
+        f"{container} needs more {resource} than maxAllowed ({format_amount(resource, int(most))})"
+    )
+
+
+def _capped_in_parts(advice: Advice, tracked: Tracked) -> Iterator[str]:
+    for part in tracked.shown:
+        for container, history in part.containers.items():
+            values = advice.table["values"][history.row].tolist()
+            for resource, amounts in zip(RESOURCES, values, strict=True):
+                if amounts[UNCAPPED] > amounts[TARGET] > 0:
+                    yield _needs_more(container, resource, amounts[TARGET])
+
+
 def differ(tracked: Tracked, wanted: list[Condition]) -> bool:
-    current = (found for found in tracked.autoscaler.conditions if found.type in OWNED)
+    owned = owned_of(tracked.autoscaler)
+    current = (found for found in tracked.autoscaler.conditions if found.type in owned)
     return set(map(_content, current)) != set(map(_content, wanted))
 
 
@@ -91,7 +129,8 @@ def _why_not_provided(tracked: Tracked) -> Condition:
 
 def _obstacles(tracked: Tracked, problem_with: Callable[[Ref], str]) -> Iterator[Condition]:
     if not tracked.pods:
-        yield _NO_PODS
+        if tracked.autoscaler.katalyst is None:
+            yield _NO_PODS
         if problem := _target_problem(tracked, problem_with):
             yield _explained(UNSUPPORTED, "", f"Cannot read targetRef. Reason: {problem}")
     if tracked.awaits_history:

@@ -14,6 +14,8 @@ LOWER, TARGET, UPPER, UNCAPPED = range(4)
 
 # Upstream's factor after one minute of history. Before that, upstream's is unbounded.
 MAX_UPPER_FACTOR = 1441.0
+# A mean moves with every sample. Pods this near to it are left alone.
+_AROUND_MEAN = np.array([0.9, 1, 1.1])
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,13 @@ def estimate(histories: Histories, rows: Indices, now: Now) -> Estimate:
     with_confidence = _whole(with_margin * factors)
 
     with_oom_floor = raise_to_oom_floor(histories, rows, with_confidence, now)
+    if (averaged := histories.tuning["mean_cpu"][rows] > 0).any():
+        means, asking = histories.means.table, rows[averaged]
+        # Rounded first, or a steady 500m could be cut to 499m.
+        mean = means["mean"][asking, None].round(6)
+        with_oom_floor = with_oom_floor.copy()
+        with_oom_floor[averaged, ON_CPU] = np.maximum(_whole(mean * _AROUND_MEAN), 1)
+        has_cpu[averaged] = means["weight"][asking] > 0
     known = np.stack((has_cpu, has_memory), axis=1)
     return Estimate(known, confidence, percentiles, with_margin, with_confidence, with_oom_floor)
 

@@ -10,12 +10,14 @@ import msgspec
 from msgspec.structs import replace
 
 from plumb_common.cluster import Cluster
-from plumb_common.model import Autoscaler, ContainerPolicy
-from plumb_common.objects.meta import Record, Ref
+from plumb_common.model import Autoscaler, ContainerPolicy, UpdateMode
+from plumb_common.objects.meta import EMPTY, Record, Ref
 from plumb_common.objects.pod import Pod, Role
 from plumb_common.objects.workload import Workload
+from plumb_common.parts import SHARED, has_heir, is_node, may_return, part_of
 from plumb_common.quantity import CPU, MEMORY, RESOURCES
-from plumb_common.settings import ResolvedSettings
+from plumb_common.settings import Granularity, ResolvedSettings
+from plumb_common.times import DAY
 from plumb_recommender.model.checkpoint import Checkpoint, State
 from plumb_recommender.model.history import Histories
 from plumb_recommender.model.kills import Evidence, Kill, kills_in, pod_token
@@ -24,14 +26,15 @@ from plumb_recommender.model.table import Table
 from plumb_recommender.model.tuning import Tuning, tune, wants_whole_cores
 
 _MOST_OPEN_PEAKS = 32
+# Nodes come and go in numbers, and hardly ever come back.
+_NODE_PATIENCE = DAY
 _NO_STATE = State()
 
 
 class HistoryKey(NamedTuple):
-    """Names a history within its autoscaler."""
+    """Names a history within its Tracked."""
 
     container: str
-    part: str = ""  # the pod or node that has a history of its own; "" is all replicas
 
 
 class StatusWrite(Record):
@@ -61,6 +64,11 @@ class Member(msgspec.Struct, gc=False):
 
 @dataclass(slots=True, eq=False)
 class Tracked:
+    """An autoscaler, or one of its parts: the same thing for the pods of one name or node.
+
+    A part's `autoscaler` is a copy whose recommendation is the part's own.
+    """
+
     key: Ref
     autoscaler: Autoscaler
     settings: ResolvedSettings
@@ -79,6 +87,30 @@ class Tracked:
     # The version whose status was found to need a write. Until it changes, that advice stands.
     due_as: Autoscaler | None = None
     last_write: StatusWrite | None = None
+    part: str = SHARED
+    parts: dict[str, "Tracked"] = field(default_factory=dict)
+    shown: tuple["Tracked", ...] = ()  # the parts whose sizes are to be published
+    crowded: bool = False  # some running pod's is left out for lack of room
+
+    @property
+    def with_parts(self) -> tuple["Tracked", ...]:
+        return self, *self.parts.values()
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether an outside recommender sizes it, while Plumb only keeps its history."""
+        katalyst = self.autoscaler.katalyst
+        return katalyst is not None and bool(katalyst.outside_recommender)
+
+    @property
+    def is_per_pod(self) -> bool:
+        return self.settings.general.granularity is Granularity.POD and not self.is_observed
+
+    def sizes_apart(self, pod: Pod) -> bool:
+        """Katalyst's API also sizes pods whose names die with them, if they can be resized."""
+        return has_heir(pod) or bool(
+            self.autoscaler.katalyst and self.autoscaler.mode is not UpdateMode.RECREATE
+        )
 
 
 class Fleet:
@@ -98,13 +130,29 @@ class Fleet:
         self.tracked[key] = Tracked(key, autoscaler, self.cluster.settings_of(autoscaler))
         return self.tracked[key]
 
+    def part(self, tracked: Tracked, name: str) -> Tracked:
+        if name == SHARED:
+            return tracked
+        if name not in tracked.parts:
+            view = _seen_by(name, tracked.autoscaler)
+            tracked.parts[name] = Tracked(tracked.key, view, tracked.settings, part=name)
+        return tracked.parts[name]
+
     def forget(self, tracked: Tracked) -> None:
+        for part in list(tracked.parts):
+            self.drop_part(tracked, part)
+        self._release(tracked)
+        del self.tracked[tracked.key]
+
+    def drop_part(self, tracked: Tracked, name: str) -> None:
+        self._release(tracked.parts.pop(name))
+
+    def _release(self, tracked: Tracked) -> None:
         for member in list(tracked.members.values()):
             self._dismiss(tracked, member)
         for key in list(tracked.histories):
             self.drop_history(tracked, key)
         tracked.containers, tracked.restored, tracked.loaded = {}, False, False
-        del self.tracked[tracked.key]
 
     def drop_history(self, tracked: Tracked, key: HistoryKey) -> None:
         self.histories.rows.release(tracked.histories.pop(key).row)
@@ -122,6 +170,21 @@ class Fleet:
             and now - max(totals["last"][history.row], totals["oom_time"][history.row])
             > windows[history.row]
         ]
+
+    def expired_parts(self, tracked: Tracked, now: float) -> list[Tracked]:
+        """Return the parts that have no pod, and are not expected to get one again."""
+        totals, windows = self.histories.totals, self.histories.tuning["memory_window"]
+
+        def is_awaited(part: Tracked) -> bool:
+            # As with the shared history, time does not count while the whole workload is away.
+            return not tracked.members or any(
+                now - max(totals["last"][history.row], totals["oom_time"][history.row])
+                <= (_NODE_PATIENCE if is_node(part.part) else windows[history.row])
+                for history in part.histories.values()
+            )
+
+        podless = (part for part in tracked.parts.values() if tracked.loaded and not part.members)
+        return [part for part in podless if not (may_return(part.part) and is_awaited(part))]
 
     def members_named(self, namespace: str, pod: str) -> tuple[Member, ...]:
         members = self._members.get(namespace)
@@ -141,14 +204,40 @@ class Fleet:
             policy if self._per_vpa_config else _without_gated_fields(policy),
             containers=len(tracked.containers) or 1,
             whole_cores=wants_whole_cores(tracked.autoscaler, container),
+            mean_cpu=bool(tracked.autoscaler.katalyst and tracked.autoscaler.katalyst.mean_cpu),
         )
 
     def sync(self, tracked: Tracked) -> None:
         """Catch up with the autoscaler's spec, settings and pods as the caches have them."""
         before, ownership = tracked.autoscaler, self.cluster.ownership
-        autoscaler = tracked.autoscaler = self.cluster.autoscaler(tracked.key) or before
+        autoscaler = self.cluster.autoscaler(tracked.key) or before
         settings = self.cluster.settings_of(autoscaler)
         workload = ownership.workload(autoscaler.target) if autoscaler.target else None
+        pods = ownership.pods_under(autoscaler.target) if autoscaler.target else []
+        self._follow(tracked, autoscaler, settings, workload, pods)
+        if tracked.parts or settings.general.granularity is Granularity.POD:
+            self._sync_parts(tracked, pods, rewritten=autoscaler is not before)
+
+    def _sync_parts(self, tracked: Tracked, pods: list[Pod], *, rewritten: bool) -> None:
+        by_part: dict[Tracked, list[Pod]] = {}
+        for pod in pods if tracked.is_per_pod else ():
+            if tracked.sizes_apart(pod) and (has_heir(pod) or not pod.finished):
+                by_part.setdefault(self.part(tracked, part_of(pod)), []).append(pod)
+        for name, part in tracked.parts.items():
+            view = _seen_by(name, tracked.autoscaler) if rewritten else part.autoscaler
+            self._follow(part, view, tracked.settings, tracked.workload, by_part.get(part, []))
+            tracked.unlearnt += part.unlearnt
+            part.unlearnt = ()
+
+    def _follow(
+        self,
+        tracked: Tracked,
+        autoscaler: Autoscaler,
+        settings: ResolvedSettings,
+        workload: Workload | None,
+        pods: list[Pod],
+    ) -> None:
+        before, tracked.autoscaler = tracked.autoscaler, autoscaler
         respecified = (
             settings is not tracked.settings
             or autoscaler.generation != before.generation
@@ -158,7 +247,6 @@ class Fleet:
         changed = respecified or workload is not tracked.workload
         tracked.settings, tracked.workload = settings, workload
 
-        pods = ownership.pods_under(autoscaler.target) if autoscaler.target else []
         for pod in pods:
             member = tracked.members.get(pod.name)
             if member is None or member.pod is not pod:
@@ -180,6 +268,9 @@ class Fleet:
         for kill in kills:
             if kill.pod.container(kill.container) is None:
                 continue
+            if tracked.parts and (part := tracked.parts.get(part_of(kill.pod))):
+                part.unlearnt = (kill,)
+                tracked.must_publish |= bool(list(self.learn_kills(part, now)))
             history = self.history(tracked, HistoryKey(kill.container))
             too_old = now - kill.time > self.histories.tuning["memory_window"][history.row]
             if too_old or history.state.kills.has(kill):
@@ -296,6 +387,11 @@ class Fleet:
                 tracked.must_publish |= history.tuning_hash not in (0, hash(tuning))
                 history.tuning_hash = hash(tuning)
                 self.histories.tune(history.row, tuning)
+
+
+def _seen_by(part: str, autoscaler: Autoscaler) -> Autoscaler:
+    published = autoscaler.parts.get(part)
+    return replace(autoscaler, recommendation=published.own if published else EMPTY, parts=EMPTY)
 
 
 def _without_gated_fields(policy: ContainerPolicy) -> ContainerPolicy:

@@ -7,6 +7,7 @@ import numpy as np
 from plumb_common.quantity import CPU, MEMORY
 from plumb_recommender.model.adaptive.learner import Learner, Saved
 from plumb_recommender.model.histogram import Histogram, Histograms
+from plumb_recommender.model.means import Means, SavedMean
 from plumb_recommender.model.parameters import Parameters
 from plumb_recommender.model.ratchet import RatchetGuard
 from plumb_recommender.model.table import (
@@ -39,6 +40,7 @@ class Snapshot:
     oom_floor: float = 0
     oom_time: float = 0
     adaptive: Saved = Saved()
+    mean: SavedMean | None = None
 
 
 class Histories:
@@ -46,6 +48,7 @@ class Histories:
         self.parameters = parameters
         self.cpu = Histograms(CPU, parameters.cpu_histogram_decay_half_life)
         self.memory = Histograms(MEMORY, parameters.memory_histogram_decay_half_life)
+        self.means = Means(parameters.cpu_histogram_decay_half_life)
         self.ratchet = RatchetGuard()
         self.tuning = tuning_table()
         self.adaptive = Learner(self.tuning, parameters.adaptive_step)
@@ -65,6 +68,7 @@ class Histories:
         self.rows = Pool(
             self.cpu.table,
             self.memory.table,
+            self.means.table,
             self.ratchet.table,
             self.tuning,
             self.totals,
@@ -105,6 +109,8 @@ class Histories:
 
         taken = fresh & has_cpu
         self.cpu.add(rows[taken], cpu[taken], times[taken], _CPU_SAMPLE_WEIGHT * worth)
+        if (taken := taken & (self.tuning["mean_cpu"][rows] > 0)).any():
+            self.means.add(rows[taken], cpu[taken], times[taken], worth)
 
         taken = fresh & has_memory
         measured, usage = slots[taken], np.minimum(memory[taken], MAX_AMOUNT)
@@ -158,11 +164,13 @@ class Histories:
             oom_floor=float(self.totals["oom_floor"][row]),
             oom_time=float(self.totals["oom_time"][row]),
             adaptive=self.adaptive.saved(row),
+            mean=self.means.saved(row),
         )
 
     def merge(self, row: int, snapshot: Snapshot) -> None:
         self.cpu.merge(row, snapshot.cpu)
         self.memory.merge(row, snapshot.memory)
+        self.means.merge(row, snapshot.mean)
         for time in filter(None, (snapshot.first_sample, snapshot.last_sample)):
             self._count(indices([row]), np.array([time]), 0)
         self.totals["count"][row] += snapshot.sample_count

@@ -16,6 +16,7 @@ from plumb_recommender.model import conditions
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import LOWER, TARGET, UNCAPPED, UPPER, recent_peaks
 from plumb_recommender.model.fleet import History, HistoryKey, Tracked
+from plumb_recommender.model.own_sizes import choose_own_sizes
 from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Now, Table, indices
 
 T = TypeVar("T")
@@ -50,6 +51,11 @@ class Schedule:
         for tracked in batch:
             autoscaler = tracked.autoscaler
             score = max([next(drifts) for _ in tracked.containers], default=0.0)
+            if tracked.is_observed:
+                scores.append(self._observed_score(tracked))
+                continue
+            if tracked.parts or tracked.shown or autoscaler.parts:
+                score = max(score, self._own_sizes_score(tracked, now))
             # Upstream's older CRDs drop observedGeneration, so the last write counts too.
             written = tracked.last_write.generation if tracked.last_write else None
             wanted = conditions.conditions_of(self._advice, tracked, self._problem_with)
@@ -72,9 +78,21 @@ class Schedule:
             return True
         return any(self.status_scores([tracked], now))
 
+    def _own_sizes_score(self, tracked: Tracked, now: float) -> float:
+        rows = choose_own_sizes(self._advice, tracked, now)
+        published = {(n, c) for n, part in tracked.autoscaler.parts.items() for c in part.own}
+        left_over = published - {(p.part, c) for p in tracked.shown for c in p.containers}
+        return float(self.drift_scores(rows, now).max(initial=3.0 if left_over else 0.0))
+
+    def _observed_score(self, tracked: Tracked) -> float:
+        """Its sizes are another's to write, so what Plumb advised before has to go."""
+        tracked.shown, katalyst = (), tracked.autoscaler.katalyst
+        wanted = conditions.conditions_of(self._advice, tracked, self._problem_with)
+        return 3.0 * bool((katalyst and katalyst.has_advice) or conditions.differ(tracked, wanted))
+
     def published(self, tracked: Tracked, now: float) -> None:
-        tracked.due_as = None
-        self.rows_published(indices([h.row for h in tracked.containers.values()]), now)
+        tracked.due_as, holders = None, (tracked, *tracked.shown)
+        self.rows_published(indices([h.row for t in holders for h in t.containers.values()]), now)
 
     def rows_published(self, rows: Indices, now: Now) -> None:
         self._table["published_at"][rows] = now
@@ -83,7 +101,8 @@ class Schedule:
         self, batch: Sequence[Tracked], now: float
     ) -> list[tuple[float, Tracked, HistoryKey]]:
         """Score every history that holds something unsaved."""
-        held = [(t, key, history) for t in batch for key, history in t.histories.items()]
+        holders = [*batch, *(part for t in batch if t.parts for part in t.parts.values())]
+        held = [(t, key, history) for t in holders for key, history in t.histories.items()]
         rows = indices([history.row for _, _, history in held])
         counts = self._histories.totals["count"][rows]
         unsaved = counts - self._table["saved_count"][rows]

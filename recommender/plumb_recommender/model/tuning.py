@@ -30,6 +30,7 @@ class Tuning(NamedTuple):
     oom_min_bump: float
     adaptive: bool
     caution: float
+    mean_cpu: bool
 
 
 def tuning_table() -> Table:
@@ -45,8 +46,9 @@ def tune(
     *,
     containers: int = 1,
     whole_cores: bool = False,
+    mean_cpu: bool = False,
 ) -> Tuning:
-    """`containers` is how many share the pod's minimum."""
+    """`containers` is how many share the pod's minimum. `mean_cpu` recommends just that."""
     share = 1 / containers
     interval = policy.memory_interval or parameters.memory_aggregation_interval
     count = policy.memory_interval_count or parameters.memory_aggregation_interval_count
@@ -76,13 +78,17 @@ def tune(
             policy.max_allowed.get(CPU, max_cpu),
             policy.max_allowed.get(MEMORY, max_memory),
         ),
-        controlled=(CPU in policy.controlled_resources, MEMORY in policy.controlled_resources),
+        controlled=(
+            CPU in policy.controlled_resources,
+            MEMORY in policy.controlled_resources and not mean_cpu,
+        ),
         whole_cores=whole_cores and parameters.cpu_integer_post_processor_enabled,
         memory_interval=interval,
         memory_window=interval * count,
         oom_bump_ratio=parameters.oom_bump_up_ratio if ratio is None else max(ratio, 1),
         oom_min_bump=parameters.oom_min_bump_up_bytes if min_bump is None else max(min_bump, 0),
-        adaptive=settings.algorithm is Algorithm.ADAPTIVE,
+        adaptive=settings.algorithm is Algorithm.ADAPTIVE and not mean_cpu,
+        mean_cpu=mean_cpu,
         caution=_CAUTION[settings.goal],
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import islice
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from plumb_common.quantity import RESOURCES
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import LOWER, TARGET, UPPER
 from plumb_recommender.model.fleet import Tracked
+from plumb_recommender.model.own_sizes import MOST_ENTRIES
 from plumb_recommender.model.table import Floats, Indices, indices
 from plumb_recommender.telemetry.quality import BASE_UNITS
 
@@ -41,6 +43,7 @@ def exposition(advice: Advice) -> Iterator[str]:
         "recommendation_target": ("The target in the status", published(TARGET)),
         "recommendation_lower_bound": ("The lower bound in the status", published(LOWER)),
         "recommendation_upper_bound": ("The upper bound in the status", published(UPPER)),
+        "pod_recommendation_target": ("The target of a pod or node with its own", _own_targets),
         "container_request": ("Mean request per pod", column("request")),
         "container_usage": ("Mean usage per pod", column("usage")),
         "container_usage_max": ("Usage of the busiest pod", column("usage_max")),
@@ -63,7 +66,7 @@ def _escaped(text: str) -> str:
 
 
 def _owner(tracked: Tracked) -> str:
-    return f'namespace="{tracked.key.namespace}",autoscaler="{tracked.key.name}"'
+    return f'namespace="{tracked.key.namespace}",autoscaler="{tracked.autoscaler.label}"'
 
 
 def _containers(batch: Sequence[Tracked]) -> tuple[list[str], Indices]:
@@ -81,6 +84,20 @@ def _by_resource(read: Callable[[Indices], Floats], batch: Sequence[Tracked]) ->
         for series, value in zip(labels, values, strict=True):
             if value >= 0:  # not NaN
                 yield f'{{{series},resource="{resource}"}} {value}'
+
+
+def _own_targets(batch: Sequence[Tracked]) -> Iterator[str]:
+    units = dict(zip(RESOURCES, BASE_UNITS.tolist(), strict=True))
+    for tracked in batch:
+        # An outside recommender may list any number.
+        for name, part in islice(tracked.autoscaler.parts.items(), MOST_ENTRIES):
+            for container, entry in part.own.items():
+                series = (
+                    f'{_owner(tracked)},container="{_escaped(container)}",part="{_escaped(name)}"'
+                )
+                for resource in filter(entry.target.__contains__, RESOURCES):
+                    value = entry.target[resource] / units[resource]
+                    yield f'{{{series},resource="{resource}"}} {value}'
 
 
 def _kills(batch: Sequence[Tracked]) -> Iterator[str]:

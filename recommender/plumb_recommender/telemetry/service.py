@@ -32,7 +32,7 @@ METRICS_RESPONSES = BareCounter(
 WRITES = Counter(
     "plumb_recommender_writes_total", "Statuses and checkpoints written", ["kind", "result"]
 )
-for _labels in itertools.product(("status", "checkpoint"), ("ok", "error")):
+for _labels in itertools.product(("status", "checkpoint", "relay"), ("ok", "error")):
     WRITES.labels(*_labels)
 
 _PROMETHEUS_REQUESTS = BareCounter(
@@ -73,9 +73,13 @@ def observe_prometheus_response(method: str, code: int, seconds: float) -> None:
     _PROMETHEUS_LATENCY.labels(code, method.lower()).observe(seconds)
 
 
+_seen_apis = {"v1"}  # Katalyst's series appear with its first autoscaler.
+
+
 def count_objects(autoscalers: Iterable[Tracked]) -> None:
     counts = collections.Counter(
         (
+            "katalyst" if tracked.autoscaler.katalyst else "v1",
             tracked.autoscaler.mode,
             bool(tracked.autoscaler.recommendation),
             tracked.pods > 0,
@@ -84,9 +88,10 @@ def count_objects(autoscalers: Iterable[Tracked]) -> None:
         for tracked in autoscalers
     )
     both = (False, True)
-    for mode, has, matches, unsupported in itertools.product(UpdateMode, both, both, both):
-        series = _OBJECTS.labels(mode, label(has), "v1", label(matches), label(unsupported))
-        series.set(counts[mode, has, matches, unsupported])
+    _seen_apis.update(api for api, *_ in counts)
+    for key in itertools.product(_seen_apis, UpdateMode, both, both, both):
+        api, mode, has, matches, unsupported = key
+        _OBJECTS.labels(mode, label(has), api, label(matches), label(unsupported)).set(counts[key])
 
 
 def count_resource_reads(reads: collections.Counter[tuple[Role, bool]]) -> None:

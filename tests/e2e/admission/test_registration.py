@@ -22,6 +22,7 @@ async def least_privilege(sandbox, api):
         | {"verbs": verbs}
         for group, (kind, named, *_), verbs in NAMED_RIGHTS
     ]
+    # Katalyst's group is left out, as in roles that are older than the service.
     cached = ["", "apps", "batch", "autoscaling", "autoscaling.k8s.io", "karpenter.sh"]
     rules.append({"apiGroups": cached, "resources": ["*"], "verbs": ["list", "watch"]})
     await api.create(manifest(RBAC, "ClusterRole", None, name, rules=rules))

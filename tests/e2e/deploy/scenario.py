@@ -6,7 +6,7 @@ import time
 from plumb_sandbox import eventually
 from plumb_sandbox.crds import install_crd
 from plumb_sandbox.units import timestamp
-from tests.support import cluster, manifests
+from tests.support import cluster, katalyst, manifests
 from tests.support.manifests import deployment, manifest, scripted, vpa
 
 NAMESPACE = "shop"
@@ -73,6 +73,30 @@ async def _whole_namespace(sandbox):
     await eventually(lambda: api.list(cluster.VPA, namespace), lambda left: not left)
 
 
+async def _katalyst(api):
+    """A kvpa gets per-pod sizes, then new ones, and a deleted kvpa's history is collected."""
+
+    async def sized(cpu):
+        offer = await api.get(katalyst.VPAREC, "shards", NAMESPACE)
+        applied = cluster.condition(
+            await api.get(katalyst.KVPA, "shards", NAMESPACE), katalyst.APPLIED
+        )
+        return (
+            len(offer["status"]["podRecommendations"]) == 2
+            and applied
+            and (katalyst.requests(offer["spec"]) == cpu)
+        )
+
+    async def histories():
+        return {found["spec"]["vpaObjectName"] for found in await api.list(katalyst.HISTORY)}
+
+    await eventually(lambda: sized("247m"), what="per-pod sizes")
+    margin = {"plumb.autoscaling/recommendation-margin-fraction": "1"}
+    await api.patch(katalyst.KVPA, "shards", NAMESPACE, {"metadata": {"annotations": margin}})
+    await eventually(lambda: sized("430m"), what="larger per-pod sizes")
+    await eventually(histories, lambda names: names == {"shards"})
+
+
 async def set_up(sandbox):
     """What the cluster holds before Plumb starts. Returns the first pods of each Deployment."""
     api = sandbox.api
@@ -95,6 +119,15 @@ async def set_up(sandbox):
         _custom_workload(api, "Rollout", scalable=True),
         _custom_workload(api, "PodSet", scalable=False),
         api.create_all(_checkpoint("migrated"), _checkpoint("deleted")),
+        api.create_all(
+            katalyst.enabled(
+                manifests.workload("StatefulSet", NAMESPACE, "shards", replicas=2, **_SMALL)
+            ),
+            katalyst.kvpa(
+                NAMESPACE, "shards", kind="StatefulSet", recommender="", granularity="Pod"
+            ),
+            katalyst.history(NAMESPACE, "deleted"),
+        ),
     )
     return dict(await asyncio.gather(*(deploy(n, *spec) for n, spec in workloads.items())))
 
@@ -138,4 +171,5 @@ async def play(sandbox, first_pods):
     await cluster.deploy(api, deployment(NAMESPACE, "boosted", replicas=1))
     await eventually(unboosted, what="the boost to end")
     await _whole_namespace(sandbox)
+    await _katalyst(api)
     await eventually(checkpoints_kept, what="checkpoints to be written and collected")

@@ -72,7 +72,8 @@ async def test_every_panel_finds_series(installation, uid):
 
     async def has_values(query):
         # No one workload is evicted, resized and OOM-killed.
-        for sent in {_as_grafana_sends(query, name) for name in ("evicted", "resized", "killed")}:
+        names = ("evicted", "resized", "killed", "kvpa/shards")
+        for sent in {_as_grafana_sends(query, name) for name in names}:
             if any(series["value"][1] != "NaN" for series in await prometheus.query(sent)):
                 return True
         return False

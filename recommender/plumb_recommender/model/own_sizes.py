@@ -1,0 +1,61 @@
+"""Chooses the pods and nodes whose own sizes are published. The others get the shared size."""
+
+import numpy as np
+
+from plumb_common.parts import may_return
+from plumb_recommender.model.advice import Advice
+from plumb_recommender.model.estimator import TARGET
+from plumb_recommender.model.fleet import Tracked
+from plumb_recommender.model.table import Indices, indices
+
+# Containers with sizes of their own, which then fill at most half of an object's annotations.
+MOST_ENTRIES = 500
+_ENTRY_BYTES, _NUMBERS_BYTES = 256, 200
+# Keeps a published part from trading places with a rival that is about as far off.
+_TENURE = 1.5
+
+
+def choose_own_sizes(advice: Advice, tracked: Tracked, now: float) -> Indices:
+    """Advise the autoscaler's parts and set its `shown`. Return the rows of those."""
+    ranked = sorted(_ranked(advice, tracked, now), key=lambda pair: pair[0], reverse=True)
+    shown, room = [], MOST_ENTRIES * _ENTRY_BYTES
+    for _, part in ranked:
+        names = (len(part.part) + len(container) for container in part.containers)
+        room -= sum(max(length + _NUMBERS_BYTES, _ENTRY_BYTES) for length in names)
+        if room < 0:
+            break
+        shown.append(part)
+    tracked.shown = tuple(shown)
+    tracked.crowded = any(part.members for _, part in ranked[len(shown) :])
+    return indices([history.row for part in shown for history in part.containers.values()])
+
+
+def _ranked(
+    advice: Advice, tracked: Tracked, now: float
+) -> list[tuple[tuple[bool, float, str], Tracked]]:
+    """Rank running pods first, and then those that the shared size suits least."""
+    parts = [p for p in tracked.parts.values() if p.members or may_return(p.part)]
+    if not (parts and tracked.is_per_pod):
+        return []
+    rows, table = advice.update(parts, now), advice.table
+    shared_rows = indices(
+        [tracked.containers.get(name, own).row for p in parts for name, own in p.containers.items()]
+    )
+    own, shared = table["values"][rows, :, TARGET], table["values"][shared_rows, :, TARGET]
+    known = own.any(axis=1)
+    # An entry replaces the shared one whole, so it must not lack a resource.
+    lacking = known & ((shared > 0) & (own == 0)).any(axis=1)
+    younger = table["low_confidence"][rows] > table["low_confidence"][shared_rows]
+    distance = (np.abs(own - shared) / np.maximum(shared, 1)).max(axis=1) * known
+    facts = iter(np.stack((known, lacking, younger, distance), axis=1).tolist())
+
+    ranked = []
+    for part in parts:
+        columns = zip(*[next(facts) for _ in part.containers], strict=True)
+        any_known, any_lacking, any_younger, farthest = tuple(map(max, columns)) or (0, 0, 0, 0)
+        published = part.part in tracked.autoscaler.parts
+        ripe = published or not (any_younger or tracked.awaits_history)
+        if any_known and ripe and not any_lacking:
+            rank = bool(part.members), farthest * (_TENURE if published else 1), part.part
+            ranked.append((rank, part))
+    return ranked

@@ -1,0 +1,237 @@
+"""Carries each Katalyst recommendation into its autoscaler's status, and the result back."""
+
+import asyncio
+import time
+from contextlib import ExitStack
+from typing import Any
+
+import structlog
+
+from plumb_common.cluster import Cluster
+from plumb_common.conditions import Condition, condition, merge_conditions
+from plumb_common.kube.client import JSON_PATCH, Client
+from plumb_common.kube.errors import ApiError
+from plumb_common.kube.status import write_status
+from plumb_common.model import Autoscaler, Katalyst
+from plumb_common.objects.kvpa import KVPA, KVPAS
+from plumb_common.objects.meta import OwnerReference, Ref
+from plumb_common.objects.pod import Pod
+from plumb_common.objects.vparec import VPAREC, VPARECS, Offers, Vparec
+from plumb_common.quantity import QuantityError
+from plumb_common.runtime.tasks import Pacer, background, wait_for_event
+from plumb_common.store import Store
+from plumb_recommender.model.conditions import NO_PODS
+from plumb_recommender.model.katalyst import echo_of, offers_of, ownership_problem, status_of
+from plumb_recommender.telemetry.service import WRITES
+
+log = structlog.get_logger()
+
+RELAYED = "RecommendationUpdatedToVPA"
+NO_VPA = "NoVPAMatched"
+
+_REC_NAME = "vpa.katalyst.kubewharf.io/recName"
+_RETENTION = "vpa.katalyst.kubewharf.io/retentionPolicy"
+_GATHER_CHANGES = 0.1
+# Changes of pods, and failures, are answered this often: a status may list hundreds of pods.
+_LEISURE = 2.0
+_LONGEST_MESSAGE = 1024
+
+
+class Relay:
+    """Lives for one term of leadership. Its keys name kvpas, which need not exist."""
+
+    def __init__(
+        self, client: Client, cluster: Cluster, vparecs: Store[Vparec], interval: float
+    ) -> None:
+        self._client, self._cluster, self._vparecs = client, cluster, vparecs
+        self._interval = interval
+        self._claims: dict[Ref, dict[str, Vparec]] = {}
+        self._due: set[Ref] = set()
+        self._later: set[Ref] = set()
+        self._wake = asyncio.Event()
+
+    async def run(self) -> None:
+        with ExitStack() as undo:
+            undo.callback(self._vparecs.subscribe(self._vparec_changed))
+            undo.callback(self._cluster.kvpas.subscribe(self._kvpa_changed))
+            undo.callback(self._cluster.pods.subscribe(self._pod_changed))
+            for vparec in self._vparecs:
+                self._vparec_changed(None, vparec)
+            async with background(self._work()):
+                while True:
+                    # Owners of a custom kind send no event.
+                    self._ask(*(kvpa.key for kvpa in self._cluster.kvpas))
+                    await asyncio.sleep(self._interval)
+
+    def _ask(self, *keys: Ref) -> None:
+        self._due.update(keys)
+        self._wake.set()
+
+    def _kvpa_changed(self, old: Autoscaler | None, new: Autoscaler | None) -> None:
+        if either := new or old:
+            self._ask(either.key)
+
+    def _vparec_changed(self, old: Vparec | None, new: Vparec | None) -> None:
+        if old:
+            del self._claims[key := _claimed(old)][old.name]
+            if not self._claims[key]:
+                del self._claims[key]
+            self._ask(key)
+        if new:
+            self._claims.setdefault(key := _claimed(new), {})[new.name] = new
+            self._ask(key)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if (pod := new or old) and self._cluster.kvpas.in_namespace(pod.namespace):
+            above = self._cluster.ownership.autoscalers_above(pod)
+            self._later.update(found.key for found in above if found.katalyst)
+
+    async def _work(self) -> None:
+        next_leisure, pacer = 0.0, Pacer()
+        while True:
+            await wait_for_event(self._wake, next_leisure - time.monotonic())
+            await asyncio.sleep(_GATHER_CHANGES)
+            keys, self._due = self._due, set()
+            if time.monotonic() >= next_leisure:
+                keys, self._later = keys | self._later, set()
+                next_leisure = time.monotonic() + _LEISURE
+            for key in keys:
+                if self._cluster.scope.includes(key.namespace):
+                    await self._attempt(key)
+                await pacer.breathe()
+
+    async def _attempt(self, key: Ref) -> None:
+        try:
+            await self._relay(key)
+        except ApiError as error:
+            if error.passing or error.conflict:
+                self._later.add(key)
+            if not (error.conflict or error.not_found):  # The cache is about to catch up.
+                WRITES.labels("relay", "error").inc()
+                log.warning("Cannot relay a recommendation", autoscaler=str(key), error=str(error))
+        except Exception:
+            WRITES.labels("relay", "error").inc()
+            log.exception("Cannot relay a recommendation", autoscaler=str(key))
+
+    async def _relay(self, key: Ref) -> None:
+        kvpa = self._cluster.kvpas.get(key.namespace, key.name)
+        claims = sorted(self._claims.get(key, {}).values(), key=lambda v: (v.created, v.name))
+        problems = {vparec.name: ownership_problem(vparec, kvpa) for vparec in claims}
+        newest = next((vparec for vparec in reversed(claims) if not problems[vparec.name]), None)
+        if kvpa and kvpa.katalyst:
+            await self._serve(kvpa, kvpa.katalyst, newest)
+        for vparec in claims:
+            if problem := problems[vparec.name]:
+                await self._answer(vparec, Offers(), problem, matched=False)
+            elif newest and vparec is not newest:
+                problem = f"{newest.name} has the same owner and is newer, so that one is used"
+                await self._answer(vparec, Offers(), problem)
+
+    async def _serve(self, kvpa: Autoscaler, katalyst: Katalyst, vparec: Vparec | None) -> None:
+        ownership = self._cluster.ownership
+        under = ownership.pods_under(kvpa.target) if kvpa.target else []
+        pods = [pod for pod in under if pod.active]
+        offers = vparec.spec if vparec else None
+        if not katalyst.outside_recommender:
+            offers = offers_of(kvpa, pods) if katalyst.has_advice else None
+        matched = condition(NO_PODS, False, "PodsMatched")
+        if not pods:
+            matched = condition(NO_PODS, True, NO_PODS, "The target is missing or has no pods")
+
+        echo, problem, fields = Offers(), "", {}
+        try:
+            if offers is not None:
+                status = status_of(kvpa, offers, [p for p in pods if ownership.covers(kvpa, p)])
+                echo = echo_of(status)
+                if status.digest != katalyst.status_digest:
+                    fields = {
+                        "containerResources": status.container_resources or None,
+                        "podResources": status.pod_resources or None,
+                    }
+            await write_status(self._client, KVPAS, kvpa, (NO_PODS,), [matched], fields)
+            WRITES.labels("relay", "ok").inc(bool(fields))
+        except (ApiError, QuantityError) as error:
+            if vparec is None or (
+                isinstance(error, ApiError) and (error.conflict or not error.status)
+            ):
+                raise
+            echo, problem = vparec.echo, f"Cannot write the autoscaler's status: {error}"
+        if offers is not None:
+            vparec = await self._offer(kvpa, vparec, offers)
+            await self._answer(vparec, echo, problem)
+        await self._keep_metadata(kvpa, katalyst, vparec)
+
+    async def _offer(self, kvpa: Autoscaler, vparec: Vparec | None, offers: Offers) -> Vparec:
+        """Bring the recommendation object in line with Plumb's own advice."""
+        if vparec and vparec.spec == offers:
+            return vparec
+        if vparec:
+            patch = {"metadata": {"resourceVersion": vparec.resource_version}, "spec": offers.patch}
+            path = VPAREC.path(vparec.namespace, vparec.name)
+            return VPARECS.decode(await self._client.merge_patch(path, patch))
+        owner = OwnerReference(KVPA.kind, kvpa.name, KVPA.api_version, kvpa.uid, controller=True)
+        body = {
+            "apiVersion": VPAREC.api_version,
+            "kind": VPAREC.kind,
+            "metadata": {
+                "name": kvpa.name,
+                "labels": dict(kvpa.labels),
+                "ownerReferences": [owner],
+            },
+            "spec": offers,
+        }
+        return VPARECS.decode(await self._client.request("POST", VPAREC.path(kvpa.namespace), body))
+
+    async def _answer(
+        self, vparec: Vparec, echo: Offers, problem: str, *, matched: bool = True
+    ) -> None:
+        problem = problem[:_LONGEST_MESSAGE]
+        wanted: list[Condition] = [
+            condition(RELAYED, not problem, "Updated", problem),
+            condition(NO_VPA, False, "VPAMatched")
+            if matched
+            else condition(NO_VPA, True, NO_VPA, problem),
+        ]
+        merged = merge_conditions(
+            vparec.conditions, (RELAYED, NO_VPA), wanted, time.time(), date_rewording=True
+        )
+        if echo != vparec.echo or set(merged) != set(vparec.conditions):
+            patch = {
+                "metadata": {"resourceVersion": vparec.resource_version},
+                "status": {**echo.patch, "conditions": merged},
+            }
+            path = VPAREC.path(vparec.namespace, vparec.name, "status")
+            await self._client.merge_patch(path, patch)
+
+    async def _keep_metadata(
+        self, kvpa: Autoscaler, katalyst: Katalyst, vparec: Vparec | None
+    ) -> None:
+        path = KVPA.path(kvpa.namespace, kvpa.name)
+        workload = self._cluster.ownership.workload(kvpa.target) if kvpa.target else None
+        if workload and workload.uid:
+            owner = OwnerReference(workload.kind, workload.name, workload.api_version, workload.uid)
+            bound = kvpa.annotations.get(_RETENTION) == "retain"
+            if operations := _ownership_patch(katalyst.owners, owner, bound=bound):
+                await self._client.request("PATCH", path, operations, content_type=JSON_PATCH)
+        if vparec and kvpa.annotations.get(_REC_NAME) != vparec.name:
+            metadata = {"uid": kvpa.uid, "annotations": {_REC_NAME: vparec.name}}
+            await self._client.merge_patch(path, {"metadata": metadata})
+
+
+def _claimed(vparec: Vparec) -> Ref:
+    return Ref(vparec.namespace, KVPA.kind, vparec.owners[0].name if vparec.owners else "")
+
+
+def _ownership_patch(
+    owners: tuple[OwnerReference, ...], workload: OwnerReference, *, bound: bool
+) -> list[dict[str, Any]]:
+    """Add or remove the workload as an owner, and leave the others as they are."""
+    path = "/metadata/ownerReferences"
+    places = [f"{path}/{index}" for index, owner in enumerate(owners) if owner.uid == workload.uid]
+    if places and not bound:
+        guard = {"op": "test", "path": f"{places[0]}/uid", "value": workload.uid}
+        return [guard, {"op": "remove", "path": places[0]}]
+    if bound and not places:
+        first = {"op": "add", "path": path, "value": [workload]}
+        return [{"op": "add", "path": f"{path}/-", "value": workload} if owners else first]
+    return []
