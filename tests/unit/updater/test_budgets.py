@@ -5,10 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from plumb_common.objects.pod import Phase
+from plumb_common.objects.pod import Phase, ResizeCondition
 from plumb_common.shard import Shard
 from plumb_updater.decide import Ledger, Reason, Verb
 from plumb_updater.decide.cluster_budget import ClusterBudget
+from tests.support import records
 from tests.support.manifests import container
 from tests.support.planning import NOW, World
 
@@ -49,6 +50,29 @@ def test_N24_pods_that_are_all_unready_go_within_the_tolerance():
     for number in range(5):
         world.change(f"app-{number}", ready_since=None)
     assert counted(world, Verb.EVICT) == 2
+
+
+def test_rescues_that_cannot_be_made_in_place_evict_ready_pods_within_the_tolerance():
+    world = proven(World(limits="/100Mi")).autoscale("/200Mi", mode="InPlaceOrRecreate")
+    for number in range(4):
+        world.oom(f"app-{number}")
+    resizes = world.act()
+    assert len(resizes) == 4
+    for name, action in resizes.items():
+        containers = records.with_sizing(world.pod(name), action.sizing).containers
+        deferred = ResizeCondition("Deferred", "no room", NOW)
+        world.change(name, containers=containers, resize_pending=deferred)
+    assert counted(proven(world), Verb.EVICT) == 2
+    world.act()
+    assert world.act() == {}
+
+
+def test_missing_and_pending_replicas_do_not_hold_up_the_resize_that_makes_room_for_them():
+    world = World(replicas=10, requests="2")
+    for number in range(3):
+        world.remove(f"app-{number}")
+        world.change(f"app-{number + 3}", node="", phase=Phase.PENDING, ready_since=None)
+    assert counted(world.autoscale("200m", mode="InPlace"), Verb.RESIZE) == 4
 
 
 def test_B10_an_owner_that_names_no_size_keeps_the_one_it_had():

@@ -8,6 +8,7 @@ from plumb_common.objects.pod import Phase, Pod
 from plumb_common.objects.workload import Workload
 from plumb_updater.decide.ledger import Ledger
 from plumb_updater.decide.resizes import Progress, Stage
+from plumb_updater.decide.sizes import restarts_a_container, size_in_spec
 
 
 class Siblings:
@@ -40,16 +41,19 @@ class Siblings:
         # UIDs of the pods that run, or are Ready, with no resize that may yet take effect.
         self._running: set[str] = set()
         self._ready: set[str] = set()
-        self._stalled: set[str] = set()
+        self._resizing: set[str] = set()
+        self._serving: set[str] = set()  # Ready, and no resize is about to restart it
         for pod in self.live:
             resize = resizes.get(pod.uid)
+            if resize and resize.stage is not Stage.INFEASIBLE:
+                self._resizing.add(pod.uid)
+            if pod.ready and not (resize and _about_to_restart(pod, resize, ledger, now)):
+                self._serving.add(pod.uid)
             if pod.phase is Phase.PENDING or (resize and not resize.hopeless(now)):
                 continue
             self._running.add(pod.uid)
             if pod.ready:
                 self._ready.add(pod.uid)
-            if resize and resize.stage is not Stage.INFEASIBLE:
-                self._stalled.add(pod.uid)
 
     @property
     def whole(self) -> bool:
@@ -62,21 +66,30 @@ class Siblings:
         return f"{standing}, and {self.tolerated} may be down"
 
     def may_disrupt(self, pod: Pod) -> bool:
-        if pod.uid not in self._running:  # It is counted already.
-            return True
-        standing = self._ready if pod.uid in self._ready else self._running
-        return len(standing) > self.wanted - self.tolerated
+        for standing in (self._ready, self._serving, self._running):
+            if pod.uid in standing:
+                return len(standing) > self.wanted - self.tolerated
+        return True  # It is counted as down already.
 
     def may_resize(self, pod: Pod) -> bool:
-        """For a resize that restarts nothing, which unready siblings need not hold up."""
-        if pod.uid not in self._running or pod.uid in self._stalled:
-            return True
-        return len(self._running) - len(self._stalled) > self.wanted - self.tolerated
+        """For a resize that restarts nothing, which only other resizes hold up.
+
+        Missing and Pending siblings may be waiting for the very room that it frees.
+        """
+        return pod.uid in self._resizing or len(self._resizing) < self.tolerated
 
     def disturb(self, pod: Pod, *, evict: bool) -> None:
-        for uids in (self._running, self._ready, self._stalled):
+        for uids in (self._running, self._ready, self._serving):
             uids.discard(pod.uid)
+        if not evict:
+            self._resizing.add(pod.uid)
         self.evictions += evict
+
+
+def _about_to_restart(pod: Pod, resize: Progress, ledger: Ledger, now: float) -> bool:
+    ours = ledger.resizes.get(pod.uid)
+    restarts = ours.action.disruptive if ours else restarts_a_container(pod, size_in_spec(pod))
+    return restarts and not resize.hopeless(now)
 
 
 def _declared_size(workload: Workload | None) -> int | None:
