@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from bench.learnt import adaptive_target, state_annotation
 from bench.pods import managed_fields, pod_spec, running_status
 from bench.profiles import CPU_NOISE, HISTORY_DAYS, MEMORY_NOISE, MI, histogram, profile_of
+from plumb_recommender.model.table import Floats
 from plumb_sandbox import Node, Object
 
 REPLICAS = 5
@@ -22,7 +24,7 @@ _WORKLOADS_PER_NAMESPACE = 20
 _PODS_PER_NODE = 30  # Kubernetes' limits are 150,000 pods and 5,000 nodes.
 _CHECKPOINT_MINUTES = 30
 _AUTOSCALING = "autoscaling.k8s.io/v1"
-_NOISE = np.array([CPU_NOISE, MEMORY_NOISE] * len(CONTAINERS))
+_NOISE = np.array([CPU_NOISE, MEMORY_NOISE] * len(CONTAINERS) * REPLICAS)
 _encode = msgspec.json.encode
 
 
@@ -61,6 +63,8 @@ class Population:
         now = time.time()
         self._now, self._started = int(now), _stamp(now - 3600)
         self._created = _stamp(now - HISTORY_DAYS * 86400)
+        # Filling in a template keeps the server's share of a timed pass small.
+        self._usage_template = lru_cache(workloads)(self._make_usage_template)
         # Field sets leave values out, so one of each serves all workloads.
         spec = pod_spec(self._resources(0))
         status = running_status(spec, self._started)
@@ -179,21 +183,19 @@ class Population:
 
     def usage(self, workload: int, now: str, dice: np.random.Generator) -> bytes:
         """The workload's items in metrics.k8s.io, joined by commas, each time with fresh noise."""
-        revision = self.revisions[workload]
-        metadata = {
-            "name": f"{self._replica_set_name(workload, revision)}-%05d",
-            "namespace": namespace_of(workload),
-            "labels": self._labels(workload, revision),
-        }
+        template, typical = self._usage_template(workload, self.revisions[workload])
+        amounts = typical * np.exp(_NOISE * dice.standard_normal(len(_NOISE)))
+        return template.replace(b"NOW", now.encode()) % tuple(amounts.tolist())
+
+    def _make_usage_template(self, workload: int, revision: int) -> tuple[bytes, Floats]:
+        owner, labels = self._replica_set_name(workload, revision), self._labels(workload, revision)
+        metadata = {"namespace": namespace_of(workload), "labels": labels}
         containers = [{"name": n, "usage": {"cpu": "%dn", "memory": "%dKi"}} for n in CONTAINERS]
-        # Filling in a template keeps this server's share of a timed pass small.
-        template = _encode(
-            {"metadata": metadata, "timestamp": now, "window": "15s", "containers": containers}
-        )
+        item = {"timestamp": "NOW", "window": "15s", "containers": containers}
+        items = [{"metadata": metadata | {"name": f"{owner}-{n:05}"}} | item for n in range(REPLICAS)]
         profiles = (profile_of(workload, name) for name in CONTAINERS)
         typical = [amount for p in profiles for amount in (p.cpu * 1e6, p.memory / 1024)]
-        amounts = typical * np.exp(_NOISE * dice.standard_normal((REPLICAS, len(typical))))
-        return b",".join([template % (n, *each) for n, each in enumerate(amounts.tolist())])
+        return _encode(items)[1:-1], np.array(typical * REPLICAS)
 
     def _saved_at(self, workload: int) -> int:
         """Spread over Plumb's period, so that checkpoints fall due at their long-run rate."""

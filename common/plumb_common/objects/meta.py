@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
+from sys import intern
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar, dataclass_transform
 from urllib.parse import quote
 
 import msgspec
+from msgspec.structs import replace
 
 T = TypeVar("T")
 W = TypeVar("W")
@@ -79,7 +81,7 @@ class ObjectMeta(Wire):
     def controller(self) -> OwnerReference | None:
         for owner in self.owner_references or ():
             if owner.controller:
-                return shared(owner)
+                return _shared_owner(owner)
         return None
 
     @property
@@ -136,6 +138,11 @@ def shared(value: T) -> T:
     """Return one copy of equal hashable values, since replicas repeat most of each other."""
     first: T = _first_seen(value)
     return first
+
+
+@lru_cache(maxsize=1024)
+def _shared_owner(owner: OwnerReference) -> OwnerReference:
+    return replace(owner, kind=intern(owner.kind), api_version=intern(owner.api_version))
 
 
 @lru_cache(maxsize=16384)

@@ -134,25 +134,28 @@ def to_resources(wire: WireResources | None) -> Resources:
 
 # Replicas are listed and created together, so a small cache finds nearly all of them.
 @lru_cache(maxsize=1024)
-def _shared_container(name: str, amounts: tuple[_Pairs, _Pairs], *rest: Any) -> Container:
-    return Container(intern(name), _shared_resources(*amounts), *rest)
+def _shared_containers(*described: tuple[Any, ...]) -> tuple[Container, ...]:
+    return tuple(
+        Container(intern(name), _shared_resources(*amounts), *rest)
+        for name, amounts, *rest in described
+    )
 
 
-def _container(wire: _Container, role: Role, index: int) -> Container:
+def _describe(wire: _Container, role: Role, index: int) -> tuple[Any, ...]:
     restarts = [
         p.resource_name for p in wire.resize_policy if p.restart_policy == "RestartContainer"
     ]
     amounts, claims = _pairs(wire.resources), bool(wire.resources and wire.resources.claims)
-    return _shared_container(wire.name, amounts, role, index, tuple(restarts), claims)
+    return wire.name, amounts, role, index, tuple(restarts), claims
 
 
 def to_containers(spec: WirePodSpec) -> tuple[Container, ...]:
-    apps = [_container(wire, Role.APP, index) for index, wire in enumerate(spec.containers)]
+    apps = [_describe(wire, Role.APP, index) for index, wire in enumerate(spec.containers)]
     inits = [
-        _container(wire, Role.SIDECAR if wire.restart_policy == "Always" else Role.INIT, index)
+        _describe(wire, Role.SIDECAR if wire.restart_policy == "Always" else Role.INIT, index)
         for index, wire in enumerate(spec.init_containers)
     ]
-    return (*apps, *inits)
+    return _shared_containers(*apps, *inits)
 
 
 def to_placement(spec: WirePodSpec) -> Placement:

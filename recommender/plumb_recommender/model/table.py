@@ -1,5 +1,6 @@
 """Columnar storage: many small records as one numpy array."""
 
+import mmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +35,9 @@ class Table:
         if index < size:
             self._records[index] = 0
             return
-        grown = np.zeros(index + index // 2 + 16, self._dtype)
+        # Unlike malloc's, these pages cost nothing until used, and go back to the system after.
+        length = (index + index // 2 + 16) * self._dtype.itemsize
+        grown = np.frombuffer(mmap.mmap(-1, length, access=mmap.ACCESS_COPY), self._dtype)
         grown[:size] = self._records
         self._records = grown
         self._columns = {name: grown[name] for name in self._columns}
