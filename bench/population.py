@@ -192,7 +192,9 @@ class Population:
         metadata = {"namespace": namespace_of(workload), "labels": labels}
         containers = [{"name": n, "usage": {"cpu": "%dn", "memory": "%dKi"}} for n in CONTAINERS]
         item = {"timestamp": "NOW", "window": "15s", "containers": containers}
-        items = [{"metadata": metadata | {"name": f"{owner}-{n:05}"}} | item for n in range(REPLICAS)]
+        items = [
+            {"metadata": metadata | {"name": f"{owner}-{n:05}"}} | item for n in range(REPLICAS)
+        ]
         profiles = (profile_of(workload, name) for name in CONTAINERS)
         typical = [amount for p in profiles for amount in (p.cpu * 1e6, p.memory / 1024)]
         return _encode(items)[1:-1], np.array(typical * REPLICAS)
