@@ -36,7 +36,7 @@ def _above(cluster: Cluster, target: Ref) -> list[Ref]:
 
 async def overlaps(subject: Subject) -> AsyncIterator[Finding]:
     cluster = subject.cluster
-    fix = "Delete one of the two, or turn it Off"
+    fix = "Delete one of the two, or set its updateMode to Off (in a kvpa, podUpdatingStrategy)"
     acting = list(filter(cluster.ownership.may_act, cluster.autoscalers()))
     for autoscaler in acting:
         if (target := autoscaler.target) is None:
