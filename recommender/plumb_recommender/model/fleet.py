@@ -283,7 +283,9 @@ class Fleet:
             )
             slot = self.histories.new_slot(history.row) if own is None else own
             is_request = kill.evidence is Evidence.REQUEST
-            self.histories.add_oom(slot, min(kill.time, now), kill.memory, is_request=is_request)
+            self.histories.add_oom(
+                slot, min(kill.time, now), kill.memory, request=kill.request, is_request=is_request
+            )
             if own is None:
                 self.histories.slots.release(slot)
             history.state = replace(history.state, kills=history.state.kills.including(kill))

@@ -28,6 +28,7 @@ class Kill(Record):
     time: float
     memory: float
     evidence: Evidence
+    request: float = 0
 
 
 def pod_token(uid: str) -> str:
@@ -57,6 +58,7 @@ def kills_in(pod: Pod, before: Pod | None = None) -> Iterator[Kill]:
                 time=run.finished or run.started or pod.created,
                 memory=float(limit or resources.requests.get(MEMORY, 0)),
                 evidence=Evidence.LIMIT if limit else Evidence.REQUEST,
+                request=float(resources.requests.get(MEMORY, 0)),
             )
 
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from msgspec.structs import replace
 
@@ -30,6 +32,15 @@ def test_node_pressure_does_not_compound_on_the_raised_request():
         shop.use("0/900Mi").oom()
         assert shop.recommendation().target["memory"] == AFTER_OOM_AT_1GI
         shop.deploy(requests=f"100m/{AFTER_OOM_AT_1GI}")
+
+
+def test_N56_kills_do_not_compound_through_the_ratio_of_limit_to_request():
+    shop, sizes = Shop(), [128 * MI]
+    for _ in range(4):
+        shop.deploy(requests=f"100m/{sizes[-1]}", limits=f"/{8 * sizes[-1]}").use("0/100Mi").oom()
+        sizes.append(shop.recommendation().target["memory"])
+    assert sizes[1] == AFTER_OOM_AT_1GI
+    assert all(1.3 < after / before < 1.5 for before, after in pairwise(sizes[1:]))
 
 
 @pytest.mark.parametrize("limited", [True, False])
