@@ -9,7 +9,7 @@ from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.flags import CapacityFlags
 from plumb_common.capacity.node_caps import allowed_shapes, node_caps
 from plumb_common.capacity.occupancy import Size, resident_key
-from plumb_common.capacity.pod_totals import held_totals, pod_totals, written_totals
+from plumb_common.capacity.pod_totals import applied_totals, held_totals, pod_totals, written_totals
 from plumb_common.capacity.quotas import Claims, Quotas
 from plumb_common.capacity.room import (
     Reservations,
@@ -23,7 +23,7 @@ from plumb_common.capacity.shapes import Shapes
 from plumb_common.capacity.supply import Supply
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
-from plumb_common.objects.pod import Pod, Resources
+from plumb_common.objects.pod import NO_RESOURCES, Pod, Resources
 from plumb_common.store import Store
 
 
@@ -44,12 +44,17 @@ class Fit:
         return [self.nodes, self.quotas, self.supply.node_pools]
 
     def caps_for(
-        self, pod: Pod, autoscaler: Autoscaler, wanted: Resources | None = None
+        self,
+        pod: Pod,
+        autoscaler: Autoscaler,
+        wanted: Resources | None = None,
+        defaults: Resources = NO_RESOURCES,
     ) -> Sequence[Cap]:
         """Return every ceiling on the pod's `pod_totals`; several may bound the same value.
 
         `wanted` is the totals before capping, by default those of the recommendation. It picks
         among node shapes. A pod that the cluster does not hold yet is taken to be at admission.
+        `defaults` are the LimitRanges', which a template does not show.
         """
         stored = self._stored(pod)
         requests = (wanted or _recommended_totals(pod, autoscaler)).requests
@@ -59,12 +64,15 @@ class Fit:
         allowed = allowed_shapes(self._shapes, pod, pinned_to, requests)
         # A size that no node has accepted proves nothing, unless the user wrote it.
         unplaced = stored is not None and not stored.node
+        ownership = self._cluster.ownership
         current = (
-            written_totals(pod, self._cluster.ownership) if unplaced else held_totals(stored or pod)
+            written_totals(pod, ownership, defaults) if unplaced else held_totals(stored or pod)
         )
         return [
             *node_caps(self._shapes, pod, allowed, Size.of(requests), Size.of(current.requests)),
-            *self._quotas.caps(stored or pod, autoscaler.target, exists=stored is not None),
+            *self._quotas.caps(
+                stored or pod, autoscaler.target, defaults, exists=stored is not None
+            ),
         ]
 
     def room_for(
@@ -96,7 +104,7 @@ class Fit:
         self, pod: Pod, wanted: Resources, reserved: Reservations, now: float, *, in_place: bool
     ) -> Room:
         shapes, requests, size = self._shapes, wanted.requests, Size.of(wanted.requests)
-        if Size.of(held_totals(pod).requests).holds(size) or not len(self.nodes):
+        if Size.of(applied_totals(pod).requests).holds(size) or not len(self.nodes):
             return Room()
         own = self.nodes.get("", pod.node)
         if own and (in_place or resident_key(pod)):

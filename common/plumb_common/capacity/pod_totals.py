@@ -42,6 +42,11 @@ def held_totals(pod: Pod) -> Resources:
     return pod_totals(pod, held)
 
 
+def applied_totals(pod: Pod) -> Resources:
+    """Return what the pod's node has granted it, which a waiting resize is not."""
+    return pod_totals(pod, {c.name: pod.resources_in_force(c) for c in pod.long_running_containers})
+
+
 def same_footprint(old: Pod, new: Pod) -> bool:
     """Tell cheaply that an update, like most, changes nothing of what a pod occupies."""
     return _footprint(old) == _footprint(new)
@@ -53,10 +58,19 @@ def _footprint(pod: Pod) -> tuple[object, ...]:
     return pod.node, pod.owner, pod.placement, pod.finished, pod.deleting, sizes
 
 
-def written_totals(pod: Pod, ownership: Ownership) -> Resources:
+def defaulted(resources: Resources, defaults: Resources) -> Resources:
+    """Apply what the API server does before any webhook: requests from limits, then LimitRanges."""
+    requests, limits = resources.requests, resources.limits
+    if not (defaults.requests or defaults.limits) and limits.keys() <= requests.keys():
+        return resources
+    return Resources({**defaults.requests, **limits, **requests}, {**defaults.limits, **limits})
+
+
+def written_totals(pod: Pod, ownership: Ownership, defaults: Resources) -> Resources:
     """Return the totals that the pod would have with its template's resources, if that is known."""
     owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
-    return pod_totals(pod, {c.name: c.resources for c in owner.containers} if owner else EMPTY)
+    templates = owner.containers if owner else ()
+    return pod_totals(pod, {c.name: defaulted(c.resources, defaults) for c in templates})
 
 
 def _peak(containers: list[tuple[Role, Amounts]]) -> dict[str, Amount]:

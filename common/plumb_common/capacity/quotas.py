@@ -30,7 +30,9 @@ class Quotas:
         self._ledger = QuotaLedger(cluster)
         self.store.subscribe(self._quota_changed)
 
-    def caps(self, pod: Pod, target: Ref | None, *, exists: bool) -> Iterator[Cap]:
+    def caps(
+        self, pod: Pod, target: Ref | None, defaults: Resources, *, exists: bool
+    ) -> Iterator[Cap]:
         for quota in self._covering(pod):
             if not Traits.of(pod).within(quota.scopes):
                 # Any request would bring this BestEffort pod under a quota that may refuse it.
@@ -40,7 +42,8 @@ class Quotas:
             everyone, own = self._ledger.of_everyone(quota), self._ledger.of_workload(quota, target)
             replicas = self._replicas(pod, target, own, exists=exists)
             held = charge_of(held_totals(pod))
-            written = charge_of(written_totals(pod, self._cluster.ownership)) if exists else held
+            ownership = self._cluster.ownership
+            written = charge_of(written_totals(pod, ownership, defaults)) if exists else held
             cause = (
                 f"ResourceQuota {quota.name}, shared by {replicas} replica{'s' * (replicas > 1)}"
             )

@@ -8,7 +8,7 @@ from msgspec import field
 from plumb_common.capacity.node_caps import room_in
 from plumb_common.capacity.occupancy import Size, demand
 from plumb_common.capacity.placement import accepts_now, suits
-from plumb_common.capacity.pod_totals import held_totals
+from plumb_common.capacity.pod_totals import applied_totals, held_totals
 from plumb_common.capacity.quotas import Claims
 from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.capacity.supply import NewNode, Survey
@@ -56,10 +56,16 @@ class Reservations:
 def room_on_own_node(
     shapes: Shapes, pod: Pod, node: Node, wanted: Amounts, reserved: Reservations
 ) -> Room | None:
-    held = demand(held_totals(pod).requests)
-    growth = {name: amount - held.get(name, 0) for name, amount in demand(wanted).items()}
-    growth = {name: amount for name, amount in growth.items() if amount > 0}
-    return Room(node=node.name, on_node=growth) if _fits(shapes, node, growth, reserved) else None
+    # A Deferred resize is among what the node holds, although there was no room for it.
+    held, applied = demand(held_totals(pod).requests), demand(applied_totals(pod).requests)
+    growth = {
+        name: amount - held.get(name, 0)
+        for name, amount in demand(wanted).items()
+        if amount > applied.get(name, 0)
+    }
+    if not _fits(shapes, node, growth, reserved):
+        return None
+    return Room(node=node.name, on_node={name: more for name, more in growth.items() if more > 0})
 
 
 def room_on_any_node(

@@ -82,10 +82,12 @@ class SizingContext:
         self, pod: Pod, autoscaler: Autoscaler, settings: ResolvedSettings
     ) -> Constraints:
         owner = pod.owner.ref(pod.namespace) if pod.owner else None
+        rules = self._limit_rules.get(pod.namespace, NO_LIMIT_RULES)
+        fitted = settings.general.fit_to_cluster
         return Constraints(
-            limit_rules=self._limit_rules.get(pod.namespace, NO_LIMIT_RULES),
+            limit_rules=rules,
             withheld=self._withheld(pod, autoscaler) if self._hpas_on else EMPTY,
-            caps=self.fit.caps_for(pod, autoscaler) if settings.general.fit_to_cluster else (),
+            caps=self.fit.caps_for(pod, autoscaler, defaults=rules.defaults) if fitted else (),
             template=self.cluster.ownership.workload(owner) if owner else None,
             injected=self._yet_to_be_injected(pod, owner) if owner and not pod.uid else (),
             boost_enabled=self._boost_enabled,

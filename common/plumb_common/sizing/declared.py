@@ -4,6 +4,7 @@ Sizing always starts from these, never from its own earlier results. That is why
 drift, and why the updater can tell what a replacement would get.
 """
 
+from plumb_common.capacity.pod_totals import defaulted
 from plumb_common.objects.pod import NO_RESOURCES, Container, Pod, Resources, Role
 from plumb_common.objects.workload import Workload
 from plumb_common.quantity import RESOURCES, Amounts
@@ -31,11 +32,7 @@ def sizable_containers(
 
 
 def with_defaults(resources: Resources, rules: LimitRules) -> Resources:
-    """Apply what the API server does before any webhook: requests from limits, then LimitRanges."""
-    defaults, requests, limits = rules.defaults, resources.requests, resources.limits
-    if not (defaults.requests or defaults.limits) and limits.keys() <= requests.keys():
-        return resources
-    return Resources({**defaults.requests, **limits, **requests}, {**defaults.limits, **limits})
+    return defaulted(resources, rules.defaults)
 
 
 def declared_resources(pod: Pod, container: Container, constraints: Constraints) -> Resources:

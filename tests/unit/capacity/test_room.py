@@ -1,7 +1,8 @@
 import pytest
 
 from plumb_common.capacity.room import Reservations
-from plumb_common.objects.pod import Phase
+from plumb_common.objects.pod import ContainerStatus, Phase, ResizeCondition
+from tests.support import records
 from tests.support.capacity import NOW, World
 
 
@@ -24,6 +25,20 @@ def test_a_pods_own_space_counts_as_freed():
         "no node that the pod may run on has room for 2 CPU and 1Gi memory, "
         "and no node group that would hold it is known to scale up"
     )
+
+
+def test_a_deferred_resize_is_no_proof_of_room():
+    world, (pod, _) = full_pool()
+    world.delete(pod)
+    pod = world.update(
+        world.start(world.workload(replicas=2), "3", node="a"),
+        statuses=(ContainerStatus("app", records.resources("1")),),
+        resize_pending=ResizeCondition("Deferred", "no room", NOW),
+    )
+    assert not world.room(pod, "3")
+    assert world.room(pod, "2").node == "a"
+    world.node("empty")
+    assert world.room(pod, "3").node == "empty"
 
 
 def test_a_finished_pod_takes_no_room():
