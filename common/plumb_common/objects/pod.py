@@ -100,6 +100,7 @@ class Pod(Record):
     annotation_bytes: int = 0  # of all keys and values, which the API server limits
     created: float = 0.0
     deleting: bool = False
+    grace_ends: float | None = None  # when a deleted pod should be gone
     node: str = ""
     placement: Placement = Placement()
     restart_policy: str = "Always"

@@ -217,6 +217,7 @@ def to_pod(wire: WirePod) -> Pod:
         annotation_bytes=annotation_bytes(meta.annotations or {}),
         created=meta.created,
         deleting=meta.deletion_timestamp is not None,
+        grace_ends=epoch(meta.deletion_timestamp),
         node=intern(spec.node_name),
         placement=to_placement(spec),
         restart_policy=intern(spec.restart_policy),

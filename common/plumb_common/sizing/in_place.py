@@ -11,6 +11,7 @@ from plumb_common.sizing.container import keeps_limit, release
 from plumb_common.sizing.declared import with_defaults
 from plumb_common.sizing.frame import Frame
 from plumb_common.sizing.katalyst import is_literal
+from plumb_common.sizing.outcome import NEAR_CAP
 from plumb_common.sizing.result import Reason
 from plumb_common.sizing.slot import Size, Slot
 from plumb_common.sizing.steady import Problem
@@ -85,9 +86,13 @@ def starved_of_memory(problem: Problem, frames: list[Frame]) -> Iterator[Slot]:
     for slot in frames[_MEMORY].sizable:
         entry = problem.entries.get(slot.container.name) if problem.entries else None
         present, curve = slot.container.resources.limits.get(MEMORY), slot.curve
-        if entry and present and curve and slot.size.limit:
+        if entry and present and curve and slot.size.limit and not problem.pod.unschedulable:
             # The curve has the floor as far as `maxAllowed` and the limit's ceiling permit.
             needed = min(entry.memory_limit_floor, present, curve.least, curve.most)
+            if any(step.reason is Reason.CAPACITY for step in slot.adjustments):
+                # No floor is published where the target itself covers the peak.
+                least = math.floor(present * NEAR_CAP)
+                needed = max(needed, min(entry.target.get(MEMORY, 0), least))
             if slot.size.limit < needed:
                 yield slot
 

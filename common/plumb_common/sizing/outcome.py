@@ -12,7 +12,7 @@ from plumb_common.sizing.result import Adjustment, ContainerSizing, Reason
 from plumb_common.sizing.slot import Slot
 
 # Nodes' and quotas' room moves with every neighbour; this close to such a cap is as good as at it.
-_NEAR_CAP = Fraction(95, 100)
+NEAR_CAP = Fraction(95, 100)
 
 
 def settle_targets(frames: list[Frame]) -> None:
@@ -30,7 +30,7 @@ def settle_targets(frames: list[Frame]) -> None:
             if slot.lower_bound is not None and target < aimed:
                 slot.lower_bound = min(slot.lower_bound, aimed) * target // aimed
                 if any(step.reason is Reason.CAPACITY for step in slot.adjustments):
-                    slot.lower_bound = min(slot.lower_bound, math.floor(target * _NEAR_CAP))
+                    slot.lower_bound = min(slot.lower_bound, math.floor(target * NEAR_CAP))
             if slot.upper_bound is not None and target > aimed:
                 upper = max(slot.upper_bound, aimed)
                 slot.upper_bound = math.ceil(Fraction(upper * target) / aimed)
@@ -87,4 +87,4 @@ def _container_sizing(slots: tuple[Slot, ...], bases: Mapping[str, Resources]) -
 
 
 def _around(limit: Amount, lower: Amount, upper: Amount) -> tuple[Amount, Amount, Amount]:
-    return (math.floor(limit * _NEAR_CAP) if limit < lower else lower), limit, max(upper, limit)
+    return (math.floor(limit * NEAR_CAP) if limit < lower else lower), limit, max(upper, limit)

@@ -75,6 +75,22 @@ def test_missing_and_pending_replicas_do_not_hold_up_the_resize_that_makes_room_
     assert counted(world.autoscale("200m", mode="InPlace"), Verb.RESIZE) == 4
 
 
+@pytest.mark.parametrize(("ready_new_pods", "evicted"), [(0, 0), (1, 1), (4, 2)])
+def test_N25_unready_pods_of_another_revision_count(ready_new_pods, evicted):
+    world = proven(World(replicas=4)).autoscale("200m")
+    deployment = records.workload("Deployment", replicas=8)
+    world.cluster.workloads["Deployment"].put(deployment)
+    new = replace(world.owner, name="new")
+    for revision in (world.owner, new):
+        world.cluster.workloads["ReplicaSet"].put(
+            replace(revision, owner=records.owned_by(deployment))
+        )
+    for number in range(4):
+        world.add(owner=records.owned_by(new), ready_since=NOW if number < ready_new_pods else None)
+    assert len(world.act()) == evicted
+    assert world.act() == {}
+
+
 def test_B10_an_owner_that_names_no_size_keeps_the_one_it_had():
     world = proven(World(replicas=6)).autoscale("200m")
     world.cluster.workloads["ReplicaSet"].put(replace(world.owner, replicas=None))

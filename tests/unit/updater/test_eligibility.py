@@ -5,6 +5,7 @@ from plumb_common.conditions import condition
 from plumb_common.model import EvictionRequirement
 from plumb_common.objects.pod import Phase
 from plumb_common.times import HOUR
+from plumb_sandbox import Node
 from plumb_updater.decide import Gap, Reason, Trigger, UpdateRules, Verb, need_of
 from plumb_updater.decide.eligibility import difference, meets
 from tests.support import capacity, records
@@ -12,6 +13,11 @@ from tests.support.manifests import container_policy, recommendation
 from tests.support.planning import NOW, World
 
 WIDE = recommendation("/2Gi", "/500Mi", "/3Gi")
+
+
+def set_quota(world, hard):
+    quotas = world.sizing.fit.quotas
+    quotas.put(records.decoded(quotas.kind, capacity.quota(records.NAMESPACE, hard)))
 
 
 def cpu(request, target, lower=None, upper=None, container="app"):
@@ -125,9 +131,61 @@ def test_a_one_off_plan_says_what_happens_to_each_pod_and_sizes_one_shape_once(m
 @pytest.mark.parametrize(("hard", "due"), [("903m", False), ("1", True)])
 def test_a_cap_that_lifts_a_little_is_no_reason(hard, due):
     world = World("StatefulSet", replicas=3, requests="300m").autoscale("500m")
-    quotas = world.sizing.fit.quotas
-    quotas.put(records.decoded(quotas.kind, capacity.quota(records.NAMESPACE, {"cpu": hard})))
+    set_quota(world, {"cpu": hard})
     assert bool(world.steps()) is due
+
+
+def grown(size, replicas, wanted):
+    """Pods that were written with 100m/100Mi, limits included, and now run at `size`."""
+    world = World("StatefulSet", replicas=0, limits="100m/100Mi")
+    world.cluster.workloads["StatefulSet"].put(replace(world.owner, replicas=wanted))
+    containers = records.pod(requests=size, limits=size).containers
+    for _ in range(replicas):
+        world.add(containers=containers, statuses=())
+    return world
+
+
+@pytest.mark.parametrize(("replicas", "wanted"), [(3, 3), (3, 4), (30, 31)])
+@pytest.mark.parametrize(("mode", "verb"), [("Recreate", Verb.EVICT), ("InPlace", Verb.RESIZE)])
+def test_pods_that_fill_a_quota_make_room_after_a_scale_up(mode, verb, replicas, wanted):
+    world = grown("1/100Mi", replicas, wanted).autoscale(recommendation("2", "1", "3"), mode=mode)
+    set_quota(world, {"cpu": str(replicas)})
+    assert (verb in world.steps().values()) is (wanted > replicas)
+
+
+@pytest.mark.parametrize("mode", ["Recreate", "InPlaceOrRecreate"])
+def test_N30_no_memory_limit_goes_below_the_target_to_make_room_in_a_quota(mode):
+    world = grown("100m/1Gi", 3, 4).autoscale("/1Gi", mode=mode)
+    world.now += 13 * HOUR
+    set_quota(world, {"limits.memory": "3Gi"})
+    assert world.act() == {}
+
+
+def test_N31_a_pod_that_no_node_can_hold_any_more_is_replaced():
+    world = grown("100m/10Gi", 2, 2).autoscale(recommendation("/10Gi", "/9Gi", "/12Gi"))
+    nodes = world.sizing.fit.nodes
+    nodes.put(records.decoded(nodes.kind, Node("small", memory="8Gi").manifest()))
+    world.change("app-1", node="", phase=Phase.PENDING, ready_since=None, unschedulable=True)
+    assert world.steps() == {"app-1": Verb.EVICT}
+
+
+@pytest.mark.parametrize("limits", [None, "500m/100Mi"])
+def test_the_room_kept_for_a_rollout_counts_what_the_template_leaves_to_defaults(limits):
+    world = World(replicas=0, requests=None, limits=limits)
+    if limits is None:
+        world.sizing.limit_ranges.put(records.limit_range(default="500m/100Mi"))
+    world.cluster.workloads["ReplicaSet"].put(replace(world.owner, replicas=3))
+    for _ in range(3):
+        world.add(containers=records.pod(requests="1", limits="1").containers, statuses=())
+    set_quota(world, {"cpu": "3500m"})
+    assert world.autoscale("2").steps() == {}
+
+
+@pytest.mark.parametrize("mode", ["Recreate", "InPlaceOrRecreate"])
+def test_N10_a_fraction_of_a_byte_is_no_reason(mode):
+    world = World(requests="1/1.2Gi", limits="1/1.2Gi")
+    policy = container_policy(controlledValues="RequestsOnly")
+    assert world.autoscale("/2Gi", mode=mode, policies=[policy]).steps() == {}
 
 
 def test_a_pod_that_an_oom_keeps_pending_is_resized():

@@ -107,13 +107,22 @@ def test_no_pod_is_evicted_to_grow_while_a_sibling_has_no_node():
 def test_a_slow_shutdown_and_a_scale_down_are_no_failures():
     world = World("StatefulSet").autoscale("200m")
     (name,) = world.act()
-    world.change(name, deleting=True)
+    world.change(name, deleting=True, grace_ends=world.now + 3600)
     world.plan()
     world.now += 3600
-    assert (world.act(), failure(world), world.plan().review_at) == ({}, None, None)
+    assert (world.act(), failure(world)) == ({}, None)
     world.remove(name)
     world.cluster.workloads["StatefulSet"].put(replace(world.owner, replicas=3))
     assert (len(world.act()), failure(world)) == (1, None)
+
+
+@pytest.mark.parametrize(("replicas", "evicted"), [(4, 1), (3, 0)])
+def test_a_pod_that_never_ends_holds_up_no_more_than_its_part_of_the_budget(replicas, evicted):
+    world = World("StatefulSet", replicas=replicas).autoscale("200m")
+    (name,) = world.act()
+    world.change(name, deleting=True, grace_ends=world.now + 30)
+    world.now = world.plan().review_at
+    assert (len(world.act()), failure(world)) == (evicted, None)
 
 
 def test_an_eviction_that_got_no_answer_counts_until_it_is_sure_not_to_have_happened():

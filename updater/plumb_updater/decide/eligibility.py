@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from plumb_common.model import EvictionRequirement
 from plumb_common.objects.quota import Side
-from plumb_common.quantity import CPU, RESOURCES, Amount, describe_amount
+from plumb_common.quantity import CPU, MEMORY, RESOURCES, Amount, describe_amount
 from plumb_common.times import format_duration
 from plumb_updater.decide.plan import Need, Trigger
 from plumb_updater.decide.rules import UpdateRules
@@ -27,7 +27,9 @@ class Gap(NamedTuple):
         if self.request is None:
             return True
         too_low = self.lower is not None and self.request < min(self.lower, self.target)
-        return too_low or (self.upper is not None and self.request > max(self.upper, self.target))
+        # A limit like 1.2Gi is no whole byte: kubelets round it up, and caps round it down.
+        request = self.request - (self.resource == MEMORY)
+        return too_low or (self.upper is not None and request > max(self.upper, self.target))
 
     def __str__(self) -> str:
         now = "no" if self.request is None else describe_amount(self.resource, self.request)

@@ -26,6 +26,7 @@ class Eviction:
     action: Action
     doubted_until: float | None  # None once it is known to have happened
     gone_at: float | None = None
+    grace_ends: float | None = None
     replacement: str = ""  # its UID
 
 
@@ -119,6 +120,7 @@ class Ledger:
                 eviction.doubted_until = None
             elif eviction.doubted_until is not None and now >= eviction.doubted_until:
                 del self.evictions[uid]
+            eviction.grace_ends = pod.grace_ends if pod else None
             if (pod is None or pod.finished) and eviction.gone_at is None:
                 eviction.gone_at = now
 

@@ -1,5 +1,6 @@
 """Finds out whether a pod has a real, current reason to change."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ from plumb_common.model import UpdateMode
 from plumb_common.objects.pod import Pod
 from plumb_common.settings import Granularity
 from plumb_common.sizing.annotations import boost_annotation, boosted_containers
+from plumb_common.sizing.outcome import NEAR_CAP
+from plumb_common.sizing.result import Reason as SizingReason
 from plumb_updater.decide.eligibility import Gap, has_drifted, need_for, need_of
 from plumb_updater.decide.ooms import Kill, current_kills, wait_for_recommender
 from plumb_updater.decide.plan import Hold, Need, Reason, Trigger
@@ -39,7 +42,7 @@ def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
     case = Case(pod, siblings, proposal, goal)
 
     age = now - (pod.started or now)
-    case.need = need_of(goal.gaps, age, situation.rules)
+    case.need = need_of(goal.gaps, age, situation.rules) or _over_cap(case)
     if case.need is None and pod.uid in situation.resizes:
         if stale := need_of(gaps_to_spec(pod, goal.gaps), 0, situation.rules):
             case.need = need_for(goal.gaps, Trigger.STALE_RESIZE, f"once resized, {stale.message}")
@@ -53,6 +56,19 @@ def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
     if situation.gates.enabled(Gate.CPU_STARTUP_BOOST) and (boosted := boosted_containers(pod)):
         _weigh_boost(situation, case, boosted)
     return case
+
+
+def _over_cap(case: Case) -> Need | None:
+    """A pod within its bounds may still fit no node, or hold the quota that its siblings need."""
+    gaps, siblings = case.goal.gaps, case.siblings
+    leeway = 1 if case.pod.unschedulable or len(siblings.live) < siblings.wanted else NEAR_CAP
+    for step in case.goal.sizing.adjustments:
+        if step.reason is SizingReason.CAPACITY:
+            own = [g for g in gaps if (g.resource, g.side) == (step.resource, "requests")]
+            if sum(g.request or 0 for g in own) * leeway > sum(math.ceil(g.target) for g in own):
+                message = f"the pod requests more {step.resource} than {step.cause} leaves it"
+                return need_for(gaps, Trigger.OVER_CAP, message)
+    return None
 
 
 def gaps_to_spec(pod: Pod, gaps: Sequence[Gap]) -> list[Gap]:

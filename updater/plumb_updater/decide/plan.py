@@ -12,6 +12,7 @@ from plumb_common.sizing.result import Sizing
 class Trigger(StrEnum):
     OOM = "OOM"
     OUTSIDE_BOUNDS = "OutsideBounds"
+    OVER_CAP = "OverCap"
     DRIFT = "Drift"
     STALE_RESIZE = "StaleResize"
     BOOST_EXPIRED = "BoostExpired"

@@ -8,6 +8,7 @@ from plumb_common.gates import FeatureGates, Gate
 from plumb_common.model import Autoscaler, UpdateMode
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
+from plumb_common.ownership import Ownership
 from plumb_common.sizing.context import SizingContext
 from plumb_updater.decide.backoff import stored_backoff
 from plumb_updater.decide.conditions import conditions_for, lost_target
@@ -134,17 +135,34 @@ class Planner:
         for pod in pods.values():
             if pod.owner:
                 members.setdefault(pod.owner.ref(pod.namespace), []).append(pod)
-        tolerance, workload = self._rules.eviction_tolerance, self._cluster.ownership.workload
-        return {
-            owner: Siblings(owner, workload(owner), own, resizes, ledger, tolerance, now)
-            for owner, own in members.items()
-        }
+        tolerance, ownership = self._rules.eviction_tolerance, self._cluster.ownership
+
+        def siblings(owner: Ref, own: Sequence[Pod]) -> Siblings:
+            return Siblings(owner, ownership.workload(owner), own, resizes, ledger, tolerance, now)
+
+        groups = {owner: siblings(owner, own) for owner, own in members.items()}
+        rollouts: dict[Ref, Siblings] = {}
+        for group in groups.values():
+            if above := _rolling_out(ownership, group):
+                if above not in rollouts:
+                    rollouts[above] = siblings(above, ownership.pods_under(above))
+                group.rollout = rollouts[above]
+        return groups
 
     def _gated(self, mode: UpdateMode) -> UpdateMode:
         if mode is UpdateMode.IN_PLACE and not self._gates.enabled(Gate.IN_PLACE):
             return UpdateMode.INITIAL
         fallback = not self._gates.enabled(Gate.IN_PLACE_OR_RECREATE)
         return UpdateMode.RECREATE if fallback and mode is UpdateMode.IN_PLACE_OR_RECREATE else mode
+
+
+def _rolling_out(ownership: Ownership, group: Siblings) -> Ref | None:
+    """Return the Deployment, or the like, of a ReplicaSet that has only some of its replicas."""
+    own = group.workload
+    if own is None or own.kind != "ReplicaSet" or own.owner is None:
+        return None
+    above = ownership.workload(own.owner.ref(own.namespace))
+    return above.ref if above and (above.replicas or 0) > group.wanted else None
 
 
 def _order(pod: Pod) -> tuple[bool, float, str]:

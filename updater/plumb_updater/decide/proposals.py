@@ -52,7 +52,8 @@ class Proposals:
         # Decoding shares equal values between pods, so identity stands in for equality.
         return (
             pod.owner,
-            pod.node if resident_key(pod) else "",
+            pod.node if resident_key(pod) else bool(pod.node),
+            pod.unschedulable,
             id(self._autoscaler.recommendation_for(pod)),
             id(pod.annotations),
             id(pod.placement),

@@ -36,7 +36,9 @@ def judge_replacements(
             if is_short(eviction):
                 if not overdue:
                     continue
-                failure = Failure.REFUSED
+                # A pod on a lost node, or with a finalizer, may never go. That says nothing of the
+                # new size, and it still counts against the budget.
+                failure = None if eviction.gone_at is None else Failure.REFUSED
         elif _as_before(replacement, eviction.pod) and would_change(replacement):
             failure = Failure.UNCHANGED
         elif replacement.node:
@@ -68,9 +70,7 @@ def _as_before(replacement: Pod, evicted: Pod) -> bool:
 
 
 def replacement_deadline(eviction: Eviction, rules: UpdateRules) -> float:
-    if eviction.gone_at is None:
-        return math.inf
-    return eviction.gone_at + rules.replacement_timeout
+    return (eviction.gone_at or eviction.grace_ends or math.inf) + rules.replacement_timeout
 
 
 def _match_newcomers(ledger: Ledger, pods: Mapping[str, Pod]) -> None:

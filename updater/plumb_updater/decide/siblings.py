@@ -26,6 +26,7 @@ class Siblings:
     ) -> None:
         self.owner = owner
         self.workload = workload
+        self.rollout: Siblings | None = None  # the pods of all revisions, whose budget binds too
         self.live = [pod for pod in pods if pod.active and pod.uid not in ledger.evictions]
         evictions = [e for e in ledger.evictions.values() if e.owner == owner]
         self.evictions = len(evictions)
@@ -62,10 +63,14 @@ class Siblings:
 
     @property
     def tally(self) -> str:
+        if self.rollout:
+            return self.rollout.tally
         standing = f"{len(self._ready)} of {self.wanted} pods are Ready and undisturbed"
         return f"{standing}, and {self.tolerated} may be down"
 
     def may_disrupt(self, pod: Pod) -> bool:
+        if self.rollout and not self.rollout.may_disrupt(pod):
+            return False
         for standing in (self._ready, self._serving, self._running):
             if pod.uid in standing:
                 return len(standing) > self.wanted - self.tolerated
@@ -84,6 +89,8 @@ class Siblings:
         if not evict:
             self._resizing.add(pod.uid)
         self.evictions += evict
+        if self.rollout:
+            self.rollout.disturb(pod, evict=evict)
 
 
 def _about_to_restart(pod: Pod, resize: Progress, ledger: Ledger, now: float) -> bool:
