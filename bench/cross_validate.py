@@ -2,8 +2,8 @@
 
     python -m bench.cross_validate TRACE.csv
 
-For each fold, the other workloads choose the candidate with the least slack that overruns no more
-than `classic` does on them and keeps to the budget of changes. The fold is scored with that choice.
+For each fold, the other workloads choose the cheapest candidate that overruns no more than
+`classic` does on them and keeps to the budget of changes. The fold is scored with that choice.
 """
 
 import itertools
@@ -34,6 +34,7 @@ CHANGES_A_DAY: dict[UpdateMode, dict[str, float]] = {
     UpdateMode.RECREATE: {CPU: 0.5, MEMORY: 0.5},
 }
 OVERRUN = {CPU: "over", MEMORY: "episodes"}
+OVERRUN_WEIGHT = 0.15  # against slack, both as multiples of classic's
 
 
 def tallies(trace: Trace, requests: Floats) -> dict[str, Tally]:
@@ -64,15 +65,17 @@ def scores_of(tally: Tally, workloads: Indices | None = None) -> Scores:
 
 
 def out_of_fold(candidates: list[Tally], classic: Tally, overrun: str, budget: float) -> Tally:
-    folds = np.arange(len(classic.steps)) % FOLDS
+    # Similar jobs have neighbouring names, and must not vouch for each other.
+    folds = np.arange(len(classic.steps)) * FOLDS // len(classic.steps)
     chosen = []
     for fold in range(FOLDS):
         others = np.flatnonzero(folds != fold)
-        allowed = getattr(scores_of(classic, others), overrun) or sys.float_info.min
-        ranks = [
-            (max(getattr(scores, overrun) / allowed, scores.changes / budget, 1), scores.slack)
-            for scores in (scores_of(candidate, others) for candidate in candidates)
-        ]
+        baseline, ranks = scores_of(classic, others), []
+        for candidate in candidates:
+            scores = scores_of(candidate, others)
+            overruns = getattr(scores, overrun) / (getattr(baseline, overrun) or sys.float_info.min)
+            cost = scores.slack / baseline.slack + OVERRUN_WEIGHT * overruns
+            ranks.append((max(overruns, scores.changes / budget, 1), cost))
         chosen.append(ranks.index(min(ranks)))
     print("  chosen (price, headroom):", *(CANDIDATES[position] for position in chosen))
     sums = {

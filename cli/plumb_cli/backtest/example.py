@@ -25,6 +25,7 @@ def example_trace(days: int = 15) -> Trace:
     spike = random.random_sample(len(day)) < 0.003
     starting = np.round(seconds % (2 * DAY)) < 10 * MINUTE
     batch = (day % 7 < 1) & (hour >= 2) & (hour < 5)
+    cron = seconds % (30 * MINUTE) < _STEP
     # Cores and GiB.
     patterns: dict[str, tuple[Floats, Floats]] = {
         "steady": (flat, flat),
@@ -35,6 +36,8 @@ def example_trace(days: int = 15) -> Trace:
         "leak": (flat, 1 + 0.5 * np.maximum(day - 3, 0) % 4),
         "start-up-bursts": (0.5 + 2.5 * starting, 1 + 0.4 * starting),
         "weekly-batch": (0.5 + 3.5 * batch, 1 + 2.0 * batch),
+        "half-hourly-job": (0.3 + 2.7 * cron, 1 + 0.5 * cron),
+        "noisy": (np.exp(0.5 * random.standard_normal(len(day))), flat),
     }
     usage = np.stack([np.stack(pattern, axis=1) for pattern in patterns.values()])
     usage *= np.exp(random.standard_normal(usage.shape) * _NOISE) * (1000, GI)

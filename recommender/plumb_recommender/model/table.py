@@ -16,13 +16,15 @@ ON_CPU, ON_MEMORY = 0, 1
 
 
 class Table:
-    """Named columns of floats, each given with the shape of one entry.
+    """Named columns of floats, each given with the shape of one entry, or with its whole dtype.
 
     A column is a view that goes stale when the table grows, so look it up afresh.
     """
 
-    def __init__(self, **shapes: tuple[int, ...]) -> None:
-        self._dtype = np.dtype([(name, np.float64, shape) for name, shape in shapes.items()])
+    def __init__(self, **shapes: tuple[int, ...] | np.dtype[Any]) -> None:
+        self._dtype = np.dtype(
+            [(n, s if isinstance(s, np.dtype) else (np.float64, s)) for n, s in shapes.items()]
+        )
         self._records: NDArray[Any] = np.zeros(0, self._dtype)
         self._columns = {name: self._records[name] for name in shapes}
 

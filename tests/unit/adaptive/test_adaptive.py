@@ -105,6 +105,36 @@ def test_a_lasting_drop_is_followed_in_bounded_time(learnt):
     assert target(run(shop, "100m/300Mi", 2 * DAY), MEMORY) < 330 * MI
 
 
+def test_only_a_lone_brief_spike_fades_and_the_limit_still_covers_it(learnt):
+    def after(*spikes):
+        shop = learnt()
+        for duration in spikes:
+            assert target(run(shop, "1/4Gi", duration), MEMORY) > 4 * GI
+            run(shop, "1/1Gi", DAY)
+        return run(shop, "1/1Gi", DAY / 2).recommendation()
+
+    lone = after(STEP)
+    assert 1.5 * GI < lone.target[MEMORY] < 2 * GI
+    assert lone.memory_limit_floor > 4 * GI
+    assert after(3 * STEP).target[MEMORY] > 4 * GI
+    assert after(STEP, STEP).target[MEMORY] > 4 * GI
+
+
+def test_what_an_oom_called_for_does_not_fade_like_a_spike(learnt):
+    shop = learnt(limits="/4Gi")
+    shop.oom()
+    run(shop, "1/1Gi", 1.5 * DAY)
+    said = reasons(shop.fleet.histories.adaptive, 0, [True, True])[MEMORY]
+    assert "the highest peak of 8 days (4.8" in said
+
+
+def test_a_fast_leak_gets_longer_strides_instead_of_more_evictions(learnt):
+    shop, leaked = learnt("Recreate"), np.round(GI * np.exp(np.arange(288) / 288))
+    targets = np.array([target(shop.use(f"1/{used:.0f}", step=STEP), MEMORY) for used in leaked])
+    assert (targets[:-1] > leaked[1:]).all()
+    assert np.count_nonzero(np.diff(targets[144:])) <= 2
+
+
 def test_peaks_outlast_a_gap(learnt):
     shop = learnt()
     shop.now += 30 * DAY
@@ -203,8 +233,8 @@ def test_a_restart_changes_nothing(learnt):
         before = restarted.recommendation()
         restarted.restart()
         assert restarted.recommendation() == before
-    assert before.target == pytest.approx(kept.recommendation().target, rel=0.002)
-    assert len(restarted.checkpoint()["metadata"]["annotations"][STATE_ANNOTATION]) < 1024
+    assert before.target == kept.recommendation().target
+    assert len(restarted.checkpoint()["metadata"]["annotations"][STATE_ANNOTATION]) < 1100
 
 
 def _filled(saved, value):
@@ -239,6 +269,6 @@ def test_without_a_usable_state_it_starts_over_but_keeps_the_peak(learnt, spoil)
 
 def test_it_says_why(learnt):
     said = reasons(learnt().fleet.histories.adaptive, 0, [True, False])
-    assert said[CPU].startswith("The CPU target, 1.04, is 4% above the usage expected next (1)")
+    assert said[CPU].startswith("The CPU target, 1.03, is 3% above the usage expected next (1)")
     assert "the highest peak of 8 days (1Gi)" in said[MEMORY]
     assert said[MEMORY].endswith("it is held still, since a change restarts the container.")

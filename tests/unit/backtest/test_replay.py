@@ -31,7 +31,8 @@ def short():
 @pytest.mark.parametrize("algorithm", ["classic", "adaptive", "krr"])
 def test_a_request_depends_only_on_earlier_steps(short, algorithm):
     # Each workload's future is rewritten from another step on. The first is left alone.
-    cuts = short.times[0] + np.array([99, 1, 12, 23, 23.5, 24, 25, 26])[short.owners] * HOUR
+    hours = np.array([99, 1, 6, 12, 23, 23.5, 24, 24.5, 25, 26])
+    cuts = short.times[0] + hours[short.owners] * HOUR
     altered = replace(short, usage=short.usage * np.where(short.times >= cuts, 7, 1)[:, None])
     real, other = (
         run(trace, algorithm, UpdateMode.IN_PLACE).requests for trace in (short, altered)
@@ -54,6 +55,29 @@ def test_one_and_five_minute_sampling_agree():
         requests = run(trace, "adaptive", UpdateMode.IN_PLACE).requests
         means.append(requests[trace.times >= START + DAY].mean(axis=0))
     assert means[0] == pytest.approx(means[1], rel=0.02)
+
+
+@pytest.fixture(scope="module")
+def patterns():
+    """Adaptive's scores on each generated pattern. The weekly job runs a second time."""
+    trace = example_trace(days=8)
+    outcomes = {
+        mode: run(trace, "adaptive", mode) for mode in (UpdateMode.IN_PLACE, UpdateMode.RECREATE)
+    }
+    return lambda name, mode: outcomes[mode].scores(trace.workloads.index(name))
+
+
+@pytest.mark.parametrize("name", ["half-hourly-job", "noisy"])
+def test_bursts_too_quick_to_follow_are_covered_calmly(patterns, name):
+    for mode, changes in ((UpdateMode.IN_PLACE, 6), (UpdateMode.RECREATE, 0.5)):
+        assert patterns(name, mode)[CPU].over < 0.04
+        assert patterns(name, mode)[CPU].changes <= changes
+
+
+def test_memory_stays_ahead_of_a_leak_and_keeps_room_for_a_weekly_job(patterns):
+    for mode in (UpdateMode.IN_PLACE, UpdateMode.RECREATE):
+        assert patterns("leak", mode)[MEMORY].over == 0
+        assert patterns("weekly-batch", mode)[MEMORY].over == 0
 
 
 def test_mode_initial_sizes_once(short):

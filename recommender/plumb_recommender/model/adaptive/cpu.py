@@ -1,80 +1,107 @@
-"""CPU: the usage expected next where a resize is cheap, else the day's busiest hour."""
+"""CPU: the usage expected next where a resize is cheap, else the day's busiest hours."""
 
 import numpy as np
 
-from plumb_common.times import HOUR
-from plumb_recommender.model.adaptive import forecast
-from plumb_recommender.model.adaptive.control import Need, Prices, by_mode, steer
+from plumb_recommender.model.adaptive import daily, forecast
+from plumb_recommender.model.adaptive.control import (
+    WARM_UP_STEPS,
+    Need,
+    Prices,
+    by_mode,
+    steer,
+    stretch,
+)
 from plumb_recommender.model.adaptive.state import (
+    FOLLOW,
     HOLD,
-    HOURS,
     STEPS_PER_DAY,
     STEPS_PER_HOUR,
     CpuTrack,
 )
-from plumb_recommender.model.table import Floats, Indices, indices
+from plumb_recommender.model.table import Floats
 
-_PROFILE_DAYS = 6
-# How much of the last hour's maximum is expected again, and how much of the usual daily trend.
-_FORECAST_WEIGHT = by_mode(hold=0, follow=1)
-_TREND_WEIGHT = by_mode(hold=0.6, follow=0.2)
-# Headroom, and the padding that a new target gets on top, are a fixed part plus some spreads.
-_HEADROOM, _HEADROOM_SPREADS = by_mode(hold=0.05, follow=0.005), by_mode(hold=1.6, follow=2.3)
-_PADDING, _PADDING_SPREADS = by_mode(hold=0.01, follow=0.03), by_mode(hold=0.3, follow=0.4)
-_TOLERATED_PADDINGS = by_mode(hold=6, follow=1.5)
-_UNUSUAL_WEIGHT = 0.2  # how much of today's distance from the profile is expected to last
-_PASSED_BURST = 0.1
 PRICES = Prices(
-    grow=by_mode(hold=2.25, follow=0.015),
-    shrink=by_mode(hold=1, follow=0.4),
-    shortfall_steps=by_mode(hold=STEPS_PER_DAY, follow=1),
+    grow=by_mode(hold=2.7, follow=0.015),
+    shrink=by_mode(hold=1.5, follow=0.25),
+    shortfall_steps=by_mode(hold=2 * STEPS_PER_DAY, follow=1),
     least_age=by_mode(hold=6 * STEPS_PER_HOUR, follow=0),
+    least_change=by_mode(hold=0.03, follow=0),
+    budget=by_mode(hold=4, follow=12),
+    budget_steps=by_mode(hold=7 * STEPS_PER_DAY, follow=STEPS_PER_DAY),
 )
+
+# Following. Headroom, and the padding that a new target gets on top, are a part plus some spreads.
+_USUAL_PEAK_WEIGHT, _TREND_WEIGHT = 0.16, 0.25
+_HEADROOM, _HEADROOM_SPREADS = 0.023, 2.1
+_PADDING, _PADDING_SPREADS, _TOLERATED_PADDINGS = 0.006, 0.72, 1.6
+
+# Holding.
+_HELD_HEADROOM, _HELD_SPREADS = 0.007, 1.25
+_HELD_PADDING, _TOLERATED_SURPLUS = 0.03, 0.11
+_AHEAD_WEIGHT = 0.5  # of the last hour's maximum, and of the trend
+_ABOVE_BURSTS = 0.03
+_UNUSUAL_WEIGHT = 0.17  # how much of today's distance from a usual day is expected to last
+# A burst counts for little more than a near miss, so only an overrun that lasts causes a restart.
+_LARGEST_SHORTFALL, _OVERRUN = 0.1, 0.2
+
+# Choosing between the two. A target that is wholly unused costs 1, and so do 500 changes a day.
+_OVERRUN_COST, _CHANGE_COST, _CLEAR_REGRET = 4, 0.002, 0.03
 
 
 def end_step(track: CpuTrack, usage: Floats, times: Floats) -> None:
+    _compare_modes(track, usage)
+    clock = daily.Clock.at(times)
     forecast.learn(track, usage)
-    whole_hours, within = np.divmod(times / HOUR, 1)
-    now = indices(whole_hours) % HOURS, np.arange(len(usage))
-    forecast.average(track.daily_mean, usage, np.minimum(track.steps, STEPS_PER_DAY))
-    seen = np.clip(track.steps / HOURS, STEPS_PER_HOUR / 2, _PROFILE_DAYS * STEPS_PER_HOUR)
-    track.profile[now] += (usage - track.daily_mean - track.profile[now]) / seen
-    track.latest_levels[now] = track.level
+    daily.learn(track, usage, clock)
+    trend = daily.trend(track, clock)
+    track.forecast += _USUAL_PEAK_WEIGHT * daily.usual_rise(track, clock) + _TREND_WEIGHT * trend
 
-    spread = forecast.spread(track)
-    expected = track.level + _FORECAST_WEIGHT * (track.forecast + track.bias - track.level)
-    # A burst that is already over is no reason for a restart.
-    expected[HOLD] = np.minimum(expected[HOLD], usage + _PASSED_BURST)
-    expected += _TREND_WEIGHT * _trend(track, now, within)
-    needed = expected + track.caution * (_HEADROOM + _HEADROOM_SPREADS * spread)
-    # A held target has to last through the day, however quiet this hour is.
-    unusual = track.level - track.daily_mean - track.profile[now]
-    lasting = needed.copy()
-    lasting[HOLD] = busiest_hour(track) + _UNUSUAL_WEIGHT * unusual
-    lasting[HOLD] += track.caution * _HEADROOM_SPREADS[HOLD] * spread
-    padding = _PADDING + _PADDING_SPREADS * spread
-    need = Need(
-        size=np.maximum(needed, lasting) + padding,
-        shortfall=np.maximum(needed - track.target, 0),
-        surplus=track.target - lasting - _TOLERATED_PADDINGS * padding,
+    spread, stretched = forecast.spread(track), stretch(track, PRICES)
+    held = _held(track, usage, spread, stretched[HOLD], trend, clock)
+    followed = _followed(track, spread, stretched[FOLLOW])
+    steer(track, Need(*np.stack((held, followed), axis=1)), PRICES)
+
+
+def _compare_modes(track: CpuTrack, usage: Floats) -> None:
+    """Hold even where a resize is cheap, if bursts are over before a target can follow them."""
+    overrun = _OVERRUN_COST * track.caution
+    costs = np.where(usage > track.target, overrun, 1 - np.exp(usage - track.target))
+    dearer = costs[FOLLOW] - costs[HOLD] + _CHANGE_COST * track.changes[FOLLOW]
+    forecast.average(track.regret, dearer * (track.steps >= WARM_UP_STEPS), STEPS_PER_DAY)
+    track.prefers_holding[:] = track.regret > np.where(track.prefers_holding, 0, _CLEAR_REGRET)
+
+
+def _followed(track: CpuTrack, spread: Floats, stretched: Floats) -> Need:
+    target = track.target[FOLLOW]
+    needed = track.forecast + track.bias + track.caution * (_HEADROOM + _HEADROOM_SPREADS * spread)
+    padding = stretched * (_PADDING + _PADDING_SPREADS * spread)
+    return Need(
+        size=needed + padding,
+        shortfall=np.maximum(needed - target, 0),
+        surplus=target - needed - _TOLERATED_PADDINGS * padding,
     )
-    steer(track, need, PRICES)
 
 
-def busiest_hour(track: CpuTrack) -> Floats:
-    """Return the mean of the last 24 hours' highest level and a usual day's."""
-    usual = track.daily_mean + track.profile.max(axis=0)
-    busiest: Floats = (track.latest_levels.max(axis=0) + usual) / 2
-    return busiest
-
-
-def _trend(track: CpuTrack, now: tuple[Indices, Indices], within: Floats) -> Floats:
-    """Return how much the next two hours usually exceed the last two."""
-    hours, each = now
-    before, last, this, coming, after = track.profile[
-        (hours + np.arange(-2, 3)[:, None]) % HOURS, each
-    ]
-    ahead = this * (1 - within) + coming + after * within
-    behind = before * (1 - within) + last + this * within
-    trend: Floats = (ahead - behind) / 2 * (track.steps > STEPS_PER_DAY)
-    return trend
+def _held(
+    track: CpuTrack,
+    usage: Floats,
+    spread: Floats,
+    stretched: Floats,
+    trend: Floats,
+    clock: daily.Clock,
+) -> Need:
+    target, padding = track.target[HOLD], stretched * _HELD_PADDING
+    headroom = track.caution * (_HELD_HEADROOM + _HELD_SPREADS * spread)
+    recent = track.level + _AHEAD_WEIGHT * (track.last_hour.max(axis=0) - track.level)
+    # A burst that is already over is no reason for a restart.
+    soon = np.minimum(recent, usage + _LARGEST_SHORTFALL) + _AHEAD_WEIGHT * trend
+    needed = soon + headroom
+    # A held target has to last through the day, however quiet this hour is.
+    busy, bursts = daily.busy_hours(track)
+    lasting = busy + _UNUSUAL_WEIGHT * daily.unusual(track, clock) + headroom
+    lasting = np.maximum(lasting, bursts + track.caution * _ABOVE_BURSTS)
+    return Need(
+        size=np.maximum(needed + padding, lasting),
+        shortfall=np.clip(needed - target, 0, _LARGEST_SHORTFALL) + _OVERRUN * (usage > target),
+        surplus=target - lasting - _TOLERATED_SURPLUS,
+    )

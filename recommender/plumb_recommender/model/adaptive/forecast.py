@@ -8,8 +8,9 @@ from plumb_recommender.model.table import Floats
 _LEVEL_STEPS = 4
 _LASTING_STEPS, _RECENT_STEPS = 2 * STEPS_PER_DAY, 3 * STEPS_PER_HOUR
 _RECENT_SHARE = 1 / 3
+_MAXIMUM_WEIGHT = 0.64  # of the last hour's maximum, against the level
 # One wild step, such as a start-up burst, counts for no more than this.
-_LARGEST_ERROR = 0.3
+_LARGEST_ERROR = 0.15
 
 
 def learn(track: Track, usage: Floats) -> None:
@@ -25,8 +26,8 @@ def learn(track: Track, usage: Floats) -> None:
 
     average(track.level, usage, _LEVEL_STEPS)
     track.last_hour[1:] = track.last_hour[:-1]
-    track.last_hour[0] = np.minimum(usage, track.forecast + _LARGEST_ERROR)
-    track.forecast[:] = (track.level + track.last_hour.max(axis=0)) / 2
+    track.last_hour[0] = np.minimum(usage, track.forecast + 2 * _LARGEST_ERROR)
+    track.forecast[:] = track.level + _MAXIMUM_WEIGHT * (track.last_hour.max(axis=0) - track.level)
 
 
 def spread(track: Track) -> Floats:

@@ -22,6 +22,7 @@ from plumb_recommender.model.table import ON_CPU, ON_MEMORY, Floats, Indices, Ma
 _THROTTLED, _UNMET_DEMAND = 0.95, 1.25
 _JITTER = 0.1  # of a step, by which a sample may come early and still end it
 _ROUNDING = np.array([1, MI])
+# In memory too, so that a restart cannot round a target the other way and evict its pods.
 _SAVED_AS = np.dtype("<f4")
 
 
@@ -38,8 +39,8 @@ class Learner:
     def __init__(self, tuning: Table, step: float) -> None:
         self._tuning, self._step = tuning, step
         self.table = Table(
-            cpu=(CpuTrack.WIDTH,),
-            memory=(MemoryTrack.WIDTH,),
+            cpu=np.dtype((_SAVED_AS, CpuTrack.WIDTH)),
+            memory=np.dtype((_SAVED_AS, MemoryTrack.WIDTH)),
             # The pass under way. A usage of 0 is none.
             sampled_at=(),
             busiest=(2,),
@@ -51,10 +52,10 @@ class Learner:
         )
 
     def cpu_track(self, rows: Indices) -> CpuTrack:
-        return CpuTrack(self.table["cpu"][rows].T.copy())
+        return CpuTrack(self.table["cpu"][rows].T.astype(float, order="C"))
 
     def memory_track(self, rows: Indices) -> MemoryTrack:
-        return MemoryTrack(self.table["memory"][rows].T.copy())
+        return MemoryTrack(self.table["memory"][rows].T.astype(float, order="C"))
 
     def observe(self, rows: Indices, times: Floats, usage: Floats, cpu_limits: Floats) -> None:
         """Note some replicas' usage, [sample, resource]. NaN is missing; a limit of 0 is none."""
@@ -79,15 +80,18 @@ class Learner:
         ended = lateness >= -_JITTER
         ends[rows[ended]] = np.where(lateness < 1, ends[rows], times)[ended] + self._step
         measured = busiest[:, ON_MEMORY] > 0
-        self.add_peaks(rows[measured], busiest[measured, ON_MEMORY], times[measured])
+        peaks = busiest[measured, ON_MEMORY]
+        self.add_peaks(rows[measured], peaks, times[measured], lasting=False)
         self._end_steps(rows[ended], times[ended])
         return len(rows) < len(waiting)
 
-    def add_peaks(self, rows: Indices, amounts: Floats, times: Floats) -> None:
-        """Learn that each history needed this much memory."""
+    def add_peaks(
+        self, rows: Indices, amounts: Floats, times: Floats, *, lasting: bool = True
+    ) -> None:
+        """Learn that each history needed this much memory. Unless `lasting`, it may be a spike."""
         track = self.memory_track(rows)
         self._heed_goal(rows, track)
-        memory.add_peak(track, to_log(amounts, ON_MEMORY), times)
+        memory.add_peak(track, to_log(amounts, ON_MEMORY), times, lasting=lasting)
         self.table["memory"][rows] = track.block.T
 
     def targets(self, rows: Indices, in_place: Mask) -> Floats:
@@ -95,19 +99,18 @@ class Learner:
         logs = [
             np.where(
                 track.steps >= WARM_UP_STEPS,
-                np.where(in_place[:, resource], track.target[FOLLOW], track.target[HOLD]),
+                np.where(track.follows(in_place[:, at]), track.target[FOLLOW], track.target[HOLD]),
                 -np.inf,
             )
-            for resource, track in enumerate((self.cpu_track(rows), self.memory_track(rows)))
+            for at, track in enumerate((self.cpu_track(rows), self.memory_track(rows)))
         ]
-        # As saved, or a restart could round a target the other way and so evict its pods.
-        exact = np.exp(np.stack(logs, axis=1).astype(_SAVED_AS).astype(float)) * LEAST_USAGE
+        exact = np.exp(np.stack(logs, axis=1)) * LEAST_USAGE
         targets: Floats = np.ceil(exact / _ROUNDING) * _ROUNDING
         return targets
 
     def saved(self, row: int) -> Saved:
         numbers = np.concatenate((self.table["cpu"][row], self.table["memory"][row]))
-        return Saved(VERSION, numbers.astype(_SAVED_AS).tobytes())
+        return Saved(VERSION, numbers.tobytes())
 
     def merge(self, row: int, saved: Saved) -> bool:
         """Keep the longer history of each resource, and any peak. Return if `saved` was usable."""
@@ -126,6 +129,7 @@ class Learner:
             self.table["cpu"][rows] = other_cpu.block.T
         longer, shorter = sorted((self.memory_track(rows), other_memory), key=lambda t: -t.steps[0])
         longer.peaks[0] = np.maximum(longer.peaks[0], shorter.peaks.max(axis=0))
+        longer.lasting_peaks[0] = np.maximum(longer.lasting_peaks[0], memory.covered(shorter))
         self.table["memory"][rows] = longer.block.T
         return True
 

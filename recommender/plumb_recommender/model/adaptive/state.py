@@ -3,10 +3,10 @@
 import numpy as np
 
 from plumb_common.quantity import MI
-from plumb_recommender.model.table import Floats
+from plumb_recommender.model.table import Floats, Mask
 
 # Raise this with any change to the fields below: a saved state of another version is dropped.
-VERSION = 1
+VERSION = 2
 STEPS_PER_HOUR, HOURS, PEAK_DAYS = 12, 24, 8
 STEPS_PER_DAY = STEPS_PER_HOUR * HOURS
 # Positions along a mode axis.
@@ -33,7 +33,7 @@ class _Cursor:
 class Track:
     """One resource. `block` is indexed [field, history], and is changed through these views."""
 
-    WIDTH = 15 + STEPS_PER_HOUR
+    WIDTH = 17 + STEPS_PER_HOUR
 
     def __init__(self, block: Floats) -> None:
         self.block, self._fields = block, _Cursor(block)
@@ -51,15 +51,20 @@ class Track:
         self.shortfall = several(2)
         self.surplus = several(2)
         self.age = several(2)
+        self.changes = several(2)  # a count that fades
 
     def is_plausible(self) -> bool:
         """Whether numbers that were read from outside are safe to compute with."""
-        counts = (self.steps, self.lasting_variance, self.recent_variance)
+        counts = (self.steps, self.lasting_variance, self.recent_variance, self.changes)
         return bool(
             np.isfinite(self.block).all()
             and all((count >= 0).all() for count in counts)
             and all((np.abs(sizes) <= _LARGEST_LOG).all() for sizes in self._sizes())
         )
+
+    def follows(self, in_place: Mask) -> Mask:
+        """Return whose target is the following one."""
+        return in_place
 
     def _sizes(self) -> list[Floats]:
         variances = [self.lasting_variance, self.recent_variance]
@@ -67,30 +72,46 @@ class Track:
 
 
 class CpuTrack(Track):
-    WIDTH = Track.WIDTH + 1 + 2 * HOURS
+    WIDTH = Track.WIDTH + 5 + 3 * HOURS
 
     def __init__(self, block: Floats) -> None:
         super().__init__(block)
+        self.regret = self._fields.one()  # how much more following has lately cost than holding
+        self.prefers_holding = self._fields.one()
+        self.hour = self._fields.one()  # of the day, at the last step
+        self.hour_peak = self._fields.one()
         self.daily_mean = self._fields.one()
-        # By hour of the day: the usual distance from the daily mean, and the latest level.
+        # By hour of the day: the usual distance from the daily mean, the usual highest step, and
+        # the latest level.
         self.profile = self._fields.several(HOURS)
+        self.usual_peaks = self._fields.several(HOURS)
         self.latest_levels = self._fields.several(HOURS)
 
+    def follows(self, in_place: Mask) -> Mask:
+        follows: Mask = in_place & (self.prefers_holding == 0)
+        return follows
+
     def _sizes(self) -> list[Floats]:
-        return [*super()._sizes(), self.daily_mean, self.profile, self.latest_levels]
+        by_hour = [self.profile, self.usual_peaks, self.latest_levels]
+        return [*super()._sizes(), self.hour, self.hour_peak, self.daily_mean, *by_hour]
 
 
 class MemoryTrack(Track):
-    WIDTH = Track.WIDTH + 2 + PEAK_DAYS
+    WIDTH = Track.WIDTH + 5 + 2 * PEAK_DAYS
 
     def __init__(self, block: Floats) -> None:
         super().__init__(block)
         self.day = self._fields.one()
         self.growth = self._fields.one()  # by how much records have lately been broken
-        self.peaks = self._fields.several(PEAK_DAYS)  # today's first
+        self.fading_peak = self._fields.one()
+        self.last_two_steps = self._fields.several(2)
+        # Today's first. A lasting peak was held for three steps, or ended in an OOM kill.
+        self.peaks = self._fields.several(PEAK_DAYS)
+        self.lasting_peaks = self._fields.several(PEAK_DAYS)
 
     def _sizes(self) -> list[Floats]:
-        return [*super()._sizes(), self.growth, self.peaks]
+        peaks = [self.fading_peak, self.last_two_steps, self.peaks, self.lasting_peaks]
+        return [*super()._sizes(), self.growth, *peaks]
 
 
 def to_log(amounts: Floats, resource: int) -> Floats:
