@@ -1,18 +1,46 @@
-"""Closes connections that never get as far as a request, which uvicorn would keep for ever."""
+"""What uvicorn's connections lack: a deadline for headers, and one write for each answer."""
 
 import asyncio
+from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from plumb_admission.metrics import ERRORS, Cause
 
 
+class _Corked:
+    """Sends what is written in one turn of the loop together: one TLS record, one system call."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self.is_closing = transport.is_closing
+        self._transport = transport
+        self._loop = loop
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        if not self._held:
+            self._loop.call_soon(self._flush)
+        self._held += data
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        data, self._held = self._held, b""
+        if data and not self.is_closing():
+            self._transport.write(data)
+
+
 def protocol_with(header_timeout: float) -> type[asyncio.Protocol]:
     class Protocol(HttpToolsProtocol):
+        """Closes connections that never get as far as a request; uvicorn would keep them."""
+
         _header_timer: asyncio.TimerHandle | None = None
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
+            self.transport = cast(asyncio.Transport, _Corked(transport, self.loop))
             # A client may pool a connection that it has not used, so this one is merely idle.
             self.timeout_keep_alive_task = self.loop.call_later(
                 self.timeout_keep_alive, self.timeout_keep_alive_handler

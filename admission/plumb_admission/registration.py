@@ -10,7 +10,7 @@ import structlog
 from plumb_admission.configuration import Webhook, ca_bundle_of, host_of, webhooks, with_ca_bundle
 from plumb_admission.flags import AdmissionFlags
 from plumb_admission.tls.certificates import split_bundle
-from plumb_admission.tls.contexts import handshake_problem
+from plumb_admission.tls.contexts import Rehearsals
 from plumb_common.kube.client import Client
 from plumb_common.kube.informer import Informer
 from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
@@ -50,6 +50,7 @@ class Registration:
     def __init__(self, client: Client, flags: AdmissionFlags) -> None:
         self.host = flags.host_names[0]
         self.changed = asyncio.Event()
+        self.rehearsals = Rehearsals()
         self._client = client
         self._flags = flags
         self._name = flags.webhook_config_name
@@ -78,7 +79,7 @@ class Registration:
         if not self._stored_webhooks:
             return f"the MutatingWebhookConfiguration {self._name} is missing or empty"
         for bundle, host in {(ca_bundle_of(w), host_of(w)) for w in self._stored_webhooks}:
-            if problem := handshake_problem(server, bundle, host):
+            if problem := self.rehearsals.problem(server, bundle, host):
                 return f"the caBundle of {self._name} does not accept the certificate: {problem}"
         return ""
 

@@ -1,9 +1,10 @@
 """Makes and reads certificates. All of them travel as PEM."""
 
 import ipaddress
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -67,7 +68,8 @@ class Identity:
         }
 
 
-def split_bundle(bundle: bytes) -> dict[bytes, float]:
+@lru_cache(maxsize=8)
+def split_bundle(bundle: bytes) -> Mapping[bytes, float]:
     """Return each certificate of a bundle with its expiry; none if the bundle is unreadable."""
     try:
         certificates = x509.load_pem_x509_certificates(bundle)

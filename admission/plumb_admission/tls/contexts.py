@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _CIPHERS = {
 }
 _ALWAYS_ON = ("TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256")
 _HANDSHAKE_ROUNDS = 4
+_SUCCESS_LASTS = 60.0
 
 
 class TlsVersion(StrEnum):
@@ -68,6 +70,23 @@ def _as_path(content: bytes) -> Iterator[str]:
         yield f"/dev/fd/{reading}"
     finally:
         os.close(reading)
+
+
+class Rehearsals:
+    """Remembers a success for a while, since a handshake holds up reviews for milliseconds."""
+
+    def __init__(self) -> None:
+        self._good_until: dict[tuple[ssl.SSLContext, bytes, str], float] = {}
+
+    def problem(self, server: ssl.SSLContext, ca_bundle: bytes, host: str) -> str:
+        now, key = time.time(), (server, ca_bundle, host)
+        self._good_until = {known: end for known, end in self._good_until.items() if now < end}
+        if key in self._good_until:
+            return ""
+        if not (problem := handshake_problem(server, ca_bundle, host)):
+            expiries = (expiry for expiry in split_bundle(ca_bundle).values() if expiry > now)
+            self._good_until[key] = min([now + _SUCCESS_LASTS, *expiries])
+        return problem
 
 
 def handshake_problem(server: ssl.SSLContext, ca_bundle: bytes, host: str) -> str:

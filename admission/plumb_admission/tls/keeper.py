@@ -11,7 +11,7 @@ from plumb_admission.metrics import CERTIFICATE_EXPIRY, ERRORS, Cause
 from plumb_admission.registration import Registration
 from plumb_admission.tls.bundle import BundleMerger
 from plumb_admission.tls.certificates import Identity
-from plumb_admission.tls.contexts import TlsOptions, handshake_problem
+from plumb_admission.tls.contexts import TlsOptions
 from plumb_admission.tls.sources import Source
 from plumb_common.kube.errors import ApiError
 from plumb_common.runtime.tasks import wait_for_event
@@ -95,8 +95,8 @@ class CertificateKeeper:
 
     async def _publish(self, newest: _Loaded, served: _Loaded) -> None:
         own = newest.identity.ca_bundle
-        host = self._registration.host
-        self_sufficient = bool(own) and not handshake_problem(served.context, own, host)
+        host, rehearsals = self._registration.host, self._registration.rehearsals
+        self_sufficient = bool(own) and not rehearsals.problem(served.context, own, host)
         bundle = self._merger.merge(
             self._registration.ca_bundle, own, time.monotonic(), may_drop=self_sufficient
         )

@@ -5,7 +5,7 @@ import pytest
 
 from plumb_admission.tls.bundle import GRACE, BundleMerger
 from plumb_admission.tls.certificates import Identity, issue, renewed, split_bundle
-from plumb_admission.tls.contexts import TlsOptions, cipher_list, handshake_problem
+from plumb_admission.tls.contexts import Rehearsals, TlsOptions, cipher_list, handshake_problem
 from plumb_common.times import DAY
 
 NOW = time.time()
@@ -29,6 +29,21 @@ def test_the_rehearsed_handshake_names_what_is_wrong():
     assert "mismatch" in problem(OLD, OLD.ca_bundle, "elsewhere.svc")
     assert "expired" in problem(expired, expired.ca_bundle)
     assert problem(OLD, b"\xff junk") == "the bundle is not PEM"
+
+
+def test_a_rehearsal_is_repeated_once_anything_could_have_changed(monkeypatch):
+    identity, rehearsals = issue([HOST], NOW, DAY), Rehearsals()
+    server = TlsOptions().context(identity)
+
+    def handshakes_by(seconds):
+        monkeypatch.setattr(time, "time", lambda: NOW + seconds)
+        assert rehearsals.problem(server, identity.ca_bundle, HOST) == ""
+        return server.session_stats()["accept"]
+
+    moments = (0, 30, 61, DAY - 10, DAY + 1)
+    assert [handshakes_by(seconds) for seconds in moments] == [1, 1, 2, 3, 4]
+    assert "issuer" in rehearsals.problem(server, NEW.ca_bundle, HOST)
+    assert "mismatch" in rehearsals.problem(server, identity.ca_bundle, "elsewhere.svc")
 
 
 @pytest.mark.parametrize("heading", ["", "\ufeff", "# Zertifikat für den Webhook\n\n"])
