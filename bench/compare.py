@@ -27,8 +27,9 @@ TARGETS = {
     "review_p99_ms": 0.5,
     "ms_per_review_under_load": 0.5,
 }
-_REVIEW_PAUSE = 0.1
-_SCRAPE_SECONDS = 60
+_REVIEW_PERIOD = 0.1
+_CYCLE_SECONDS = 60  # of passes, sweeps and scrapes
+_BURSTS = 10
 _CONNECTIONS = 16
 _LONGEST_FIRST_SET = 900
 _WRITE_VERBS = {"POST", "PUT", "PATCH", "APPLY", "DELETE"}
@@ -59,7 +60,7 @@ async def _measure(workloads: int, warm_up: float, seconds: float, start: Start)
         return {
             "first_full_set_seconds": first_set,
             **await _steady_state(api, trio, caller, requests, seconds),
-            **await _under_load(trio, caller, requests * REPLICAS),
+            **await _under_load(trio, caller, requests, min(seconds, _CYCLE_SECONDS)),
         }
 
 
@@ -81,10 +82,10 @@ async def _steady_state(
     in_time = itertools.takewhile(
         lambda _: time.monotonic() < began + seconds, itertools.cycle(requests)
     )
-    paced = asyncio.create_task(caller.send(in_time, connections=1, pause=_REVIEW_PAUSE))
+    paced = asyncio.create_task(asyncio.to_thread(caller.pace, in_time, _REVIEW_PERIOD))
     memory: list[dict[str, float]] = []
     while not paced.done():
-        if len(memory) % _SCRAPE_SECONDS == 0 and time.monotonic() < began + seconds - 1:
+        if len(memory) % _CYCLE_SECONDS == 0 and time.monotonic() < began + seconds - 1:
             await trio.scrape()
         memory.append(trio.resident_mi())
         await asyncio.wait([paced], timeout=1)
@@ -104,16 +105,26 @@ async def _steady_state(
     }
 
 
-async def _under_load(trio: Trio, caller: Caller, requests: list[bytes]) -> Object:
+async def _under_load(trio: Trio, caller: Caller, requests: list[bytes], cycle: float) -> Object:
+    """Replace every pod, in bursts spread over a cycle, so that none is lucky in its moment."""
+    totals: Counter[str] = Counter()
+    start = time.monotonic()
+    for number in range(_BURSTS):
+        await asyncio.sleep(start + number * cycle / _BURSTS - time.monotonic())
+        burst = requests[number::_BURSTS] * REPLICAS
+        before = _clocks(trio)
+        _all_resized(await caller.send(burst, connections=_CONNECTIONS))
+        totals.update({name: now - before[name] for name, now in _clocks(trio).items()})
+    return {name: 1000 * total / (len(requests) * REPLICAS) for name, total in totals.items()}
+
+
+def _clocks(trio: Trio) -> dict[str, float]:
     """The caller's own cost shows whether it, and not the webhook, set the pace."""
-    began, cpu, own_cpu = time.monotonic(), trio.cpu_seconds()["webhook"], time.process_time()
-    count = len(_all_resized(await caller.send(requests, connections=_CONNECTIONS)))
-    seconds = {
-        "ms_per_review_under_load": time.monotonic() - began,
-        "cpu_ms_per_review_webhook": trio.cpu_seconds()["webhook"] - cpu,
-        "cpu_ms_per_review_caller": time.process_time() - own_cpu,
+    return {
+        "ms_per_review_under_load": time.monotonic(),
+        "cpu_ms_per_review_webhook": trio.cpu_seconds()["webhook"],
+        "cpu_ms_per_review_caller": time.process_time(),
     }
-    return {name: 1000 * total / count for name, total in seconds.items()}
 
 
 def _all_resized(tally: Tally) -> list[float]:

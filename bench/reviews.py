@@ -1,6 +1,7 @@
 """Sends pod reviews to a webhook, with a client light enough not to be what is measured."""
 
 import asyncio
+import socket
 import ssl
 import statistics
 import time
@@ -12,6 +13,8 @@ import msgspec
 
 from plumb_sandbox import Object
 
+_HOST = "127.0.0.1"
+_READ = 1 << 16
 _PATIENCE = 30  # the API server's
 
 
@@ -54,12 +57,25 @@ class Tally:
     seconds: list[float] = field(default_factory=list)
     resized: int = 0
 
+    def add(self, seconds: float, body: bytes) -> None:
+        response = msgspec.json.decode(body, type=_Answer).response
+        if not response.allowed:
+            raise RuntimeError(f"the webhook denied a pod: {body!r}")
+        self.seconds.append(seconds)
+        self.resized += b"/resources/requests" in response.patch
+
 
 class _Reply:
     """Takes httptools' callbacks."""
 
-    body = b""
-    complete = False
+    def __init__(self) -> None:
+        self.body, self.complete = b"", False
+        self._parser = httptools.HttpResponseParser(self)
+
+    def feed(self, data: bytes) -> None:
+        if not data:
+            raise ConnectionError("the webhook hung up")
+        self._parser.feed_data(data)
 
     def on_body(self, chunk: bytes) -> None:
         self.body += chunk
@@ -73,37 +89,35 @@ class Caller:
     port: int
     tls: ssl.SSLContext
 
-    async def send(self, requests: Iterable[bytes], *, connections: int, pause: float = 0) -> Tally:
-        """Each connection sends the next request once it has its answer and has paused."""
-        tally, left = Tally(), iter(requests)
-        calls = (self._converse(left, pause, tally) for _ in range(connections))
-        await asyncio.gather(*calls)
+    def pace(self, requests: Iterable[bytes], period: float) -> Tally:
+        """Send one request each period. It blocks: an event loop would add to every latency."""
+        tally, plain = Tally(), socket.create_connection((_HOST, self.port), _PATIENCE)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        with self.tls.wrap_socket(plain, server_hostname=_HOST) as connection:
+            for request in requests:
+                reply, began = _Reply(), time.perf_counter()
+                connection.sendall(request)
+                while not reply.complete:
+                    reply.feed(connection.recv(_READ))
+                tally.add(took := time.perf_counter() - began, reply.body)
+                time.sleep(max(period - took, 0))
         return tally
 
-    async def _converse(self, requests: Iterable[bytes], pause: float, tally: Tally) -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", self.port, ssl=self.tls)
+    async def send(self, requests: Iterable[bytes], *, connections: int) -> Tally:
+        """Each connection sends the next request once it has its answer."""
+        tally, left = Tally(), iter(requests)
+        await asyncio.gather(*(self._converse(left, tally) for _ in range(connections)))
+        return tally
+
+    async def _converse(self, requests: Iterable[bytes], tally: Tally) -> None:
+        reader, writer = await asyncio.open_connection(_HOST, self.port, ssl=self.tls)
         try:
             for request in requests:
-                began = time.perf_counter()
+                reply, began = _Reply(), time.perf_counter()
                 writer.write(request)
                 async with asyncio.timeout(_PATIENCE):
-                    body = await _read_reply(reader)
-                tally.seconds.append(took := time.perf_counter() - began)
-                response = msgspec.json.decode(body, type=_Answer).response
-                if not response.allowed:
-                    raise RuntimeError(f"the webhook denied a pod: {body!r}")
-                tally.resized += b"/resources/requests" in response.patch
-                if pause:
-                    await asyncio.sleep(max(pause - took, 0))
+                    while not reply.complete:
+                        reply.feed(await reader.read(_READ))
+                tally.add(time.perf_counter() - began, reply.body)
         finally:
             writer.close()
-
-
-async def _read_reply(reader: asyncio.StreamReader) -> bytes:
-    reply = _Reply()
-    parser = httptools.HttpResponseParser(reply)
-    while not reply.complete:
-        if not (data := await reader.read(1 << 16)):
-            raise ConnectionError("the webhook hung up")
-        parser.feed_data(data)
-    return reply.body
