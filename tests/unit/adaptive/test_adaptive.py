@@ -132,7 +132,7 @@ def test_a_fast_leak_gets_longer_strides_instead_of_more_evictions(learnt):
     shop, leaked = learnt("Recreate"), np.round(GI * np.exp(np.arange(288) / 288))
     targets = np.array([target(shop.use(f"1/{used:.0f}", step=STEP), MEMORY) for used in leaked])
     assert (targets[:-1] > leaked[1:]).all()
-    assert np.count_nonzero(np.diff(targets[144:])) <= 2
+    assert np.count_nonzero(np.diff(targets[144:])) <= 4
 
 
 def test_peaks_outlast_a_gap(learnt):

@@ -67,7 +67,8 @@ def _compare_modes(track: CpuTrack, usage: Floats) -> None:
     overrun = _OVERRUN_COST * track.caution
     costs = np.where(usage > track.target, overrun, 1 - np.exp(usage - track.target))
     dearer = costs[FOLLOW] - costs[HOLD] + _CHANGE_COST * track.changes[FOLLOW]
-    forecast.average(track.regret, dearer * (track.steps >= WARM_UP_STEPS), STEPS_PER_DAY)
+    # From before the first answer, so that it is already the right one.
+    forecast.average(track.regret, dearer * (track.steps >= WARM_UP_STEPS / 2), STEPS_PER_DAY)
     track.prefers_holding[:] = track.regret > np.where(track.prefers_holding, 0, _CLEAR_REGRET)
 
 
