@@ -42,6 +42,7 @@ class Workload(Record):
     placement: Placement = Placement()
     pod_resources: Resources = NO_RESOURCES
     parallelism: int = 1  # how many pods a Job runs at once
+    ordered: bool = False  # it creates a pod only once those before it are Ready
     job: JobState | None = None
     deleting: bool = False
 
@@ -84,6 +85,7 @@ class _Spec(Wire):
     template: _PodTemplate = _PodTemplate()
     job_template: _JobTemplate | None = None
     parallelism: int = 1
+    pod_management_policy: str = ""
     completions: int | None = None
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
@@ -141,6 +143,7 @@ def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
         placement=to_placement(pod_spec),
         pod_resources=to_resources(pod_spec.resources),
         parallelism=spec.parallelism,
+        ordered=spec.pod_management_policy == "OrderedReady",
         job=_job_state(spec, wire.status) if is_job else None,
         deleting=meta.deletion_timestamp is not None,
     )

@@ -75,20 +75,57 @@ def test_missing_and_pending_replicas_do_not_hold_up_the_resize_that_makes_room_
     assert counted(world.autoscale("200m", mode="InPlace"), Verb.RESIZE) == 4
 
 
-@pytest.mark.parametrize(("ready_new_pods", "evicted"), [(0, 0), (1, 1), (4, 2)])
-def test_N25_unready_pods_of_another_revision_count(ready_new_pods, evicted):
-    world = proven(World(replicas=4)).autoscale("200m")
-    deployment = records.workload("Deployment", replicas=8)
+def roll_out(world, replicas, new_replicas):
+    """Put the ReplicaSet under a Deployment. Return the owner for pods of a second revision."""
+    deployment = records.workload("Deployment", replicas=replicas)
     world.cluster.workloads["Deployment"].put(deployment)
-    new = replace(world.owner, name="new")
+    new = replace(world.owner, name="new", replicas=new_replicas)
     for revision in (world.owner, new):
         world.cluster.workloads["ReplicaSet"].put(
             replace(revision, owner=records.owned_by(deployment))
         )
+    world.autoscaler = replace(world.autoscaler, target=deployment.ref)
+    world.cluster.vpas.put(world.autoscaler)
+    return records.owned_by(new)
+
+
+@pytest.mark.parametrize(("ready_new_pods", "evicted"), [(0, 0), (1, 1), (4, 2)])
+def test_N25_unready_pods_of_another_revision_count(ready_new_pods, evicted):
+    world = proven(World(replicas=4)).autoscale("200m")
+    sized = world.plan().actions[0][1].sizing
+    new = roll_out(world, 8, 4)
     for number in range(4):
-        world.add(owner=records.owned_by(new), ready_since=NOW if number < ready_new_pods else None)
+        world.add(sized, owner=new, ready_since=NOW if number < ready_new_pods else None)
     assert len(world.act()) == evicted
     assert world.act() == {}
+
+
+def test_the_first_pod_of_a_rollout_is_rescued():
+    world = World(limits="/100Mi").autoscale("/200Mi")
+    first = world.add(owner=roll_out(world, 4, 1), ready_since=None)
+    world.oom(first)
+    assert world.steps()[first] is Verb.EVICT
+
+
+def test_a_crashing_pod_that_keeps_its_siblings_from_being_created_is_rescued():
+    world = World("StatefulSet", replicas=3, limits="/100Mi").autoscale("/200Mi")
+    world.remove("app-1")
+    world.remove("app-2")
+    world.oom("app-0")
+    assert world.steps() == {"app-0": Reason.WORKLOAD_BUDGET}
+    world.change("app-0", ready_since=None)
+    assert world.steps() == {"app-0": Verb.EVICT}
+
+
+@pytest.mark.parametrize(
+    ("policy", "evicted"), [("OrderedReady", {"app-1"}), ("Parallel", {"app-1", "app-10"})]
+)
+def test_no_pod_is_evicted_that_its_stateful_set_would_not_create_again(policy, evicted):
+    world = World("StatefulSet", replicas=11, spec={"podManagementPolicy": policy})
+    proven(world).autoscale("200m")
+    for name in ("app-1", "app-10"):
+        world.change(name, ready_since=None)
+    assert set(world.act()) & {"app-1", "app-10"} == evicted
 
 
 def test_B10_an_owner_that_names_no_size_keeps_the_one_it_had():

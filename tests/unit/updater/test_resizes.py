@@ -163,3 +163,20 @@ def test_a_boosted_pod_that_is_killed_before_it_is_ready_is_still_rescued():
     world.change("app-0", ready_since=None)
     world.oom("app-0")
     assert world.steps() == {"app-0": Verb.EVICT}
+
+
+@pytest.mark.parametrize(("target", "step"), [("100m", Reason.BOOSTED), ("50m", Verb.EVICT)])
+def test_a_boosted_pod_without_a_node_goes_only_for_a_smaller_boosted_one(target, step):
+    boost = {"cpu": {"type": "Factor", "factor": 10}}
+    world = lone(IPOR, target, startupBoost=boost)
+    world.change(
+        "app-0",
+        containers=records.pod(requests="1/100Mi").containers,
+        annotations=BOOSTED | {"vpaUpdates": "cpu"},
+        statuses=(),
+        node="",
+        phase=Phase.PENDING,
+        ready_since=None,
+        unschedulable=True,
+    )
+    assert world.steps() == {"app-0": step}

@@ -18,6 +18,7 @@ from plumb_updater.decide.proposals import Proposal, Proposals
 from plumb_updater.decide.rules import UpdateRules
 from plumb_updater.decide.siblings import Siblings
 from plumb_updater.decide.situation import Situation
+from plumb_updater.decide.sizes import asks_less, size_in_spec
 
 
 @dataclass(slots=True)
@@ -121,8 +122,11 @@ def _hold_by_autoscaler(situation: Situation, need: Need) -> Hold | None:
 
 def _weigh_boost(situation: Situation, case: Case, boosted: Sequence[str]) -> None:
     pod, need = case.pod, case.need
+    stranded = pod.unschedulable and asks_less(
+        situation.proposals.boosted_replacement(pod).size, size_in_spec(pod)
+    )
     # A boost ends on readiness, which these two would never reach.
-    if need and not case.hold and (need.rescue or pod.unschedulable):
+    if need and not case.hold and (need.rescue or stranded):
         case.obsolete_annotations = tuple(map(boost_annotation, boosted))
         return
     ends = {}

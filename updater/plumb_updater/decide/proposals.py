@@ -31,6 +31,9 @@ class Proposals:
     def replacement(self, pod: Pod) -> Proposal:
         return self._propose(pod, Purpose.REPLACEMENT)
 
+    def boosted_replacement(self, pod: Pod) -> Proposal:
+        return self._propose(pod, Purpose.ADMISSION)
+
     def resize(self, pod: Pod) -> Proposal:
         return self._propose(pod, Purpose.RESIZE)
 

@@ -27,6 +27,7 @@ class Siblings:
         self.owner = owner
         self.workload = workload
         self.rollout: Siblings | None = None  # the pods of all revisions, whose budget binds too
+        self._pods = pods
         self.live = [pod for pod in pods if pod.active and pod.uid not in ledger.evictions]
         evictions = [e for e in ledger.evictions.values() if e.owner == owner]
         self.evictions = len(evictions)
@@ -76,6 +77,12 @@ class Siblings:
                 return len(standing) > self.wanted - self.tolerated
         return True  # It is counted as down already.
 
+    def would_recreate(self, pod: Pod) -> bool:
+        """A StatefulSet stops at its first pod that is not Ready."""
+        if not (self.workload and self.workload.ordered):
+            return True
+        return all(_ordinal(o) >= _ordinal(pod) for o in self._pods if o.uid not in self._serving)
+
     def may_resize(self, pod: Pod) -> bool:
         """For a resize that restarts nothing, which only other resizes hold up.
 
@@ -91,6 +98,10 @@ class Siblings:
         self.evictions += evict
         if self.rollout:
             self.rollout.disturb(pod, evict=evict)
+
+
+def _ordinal(pod: Pod) -> tuple[int, str]:
+    return len(pod.name), pod.name
 
 
 def _about_to_restart(pod: Pod, resize: Progress, ledger: Ledger, now: float) -> bool:

@@ -18,6 +18,9 @@ from plumb_updater.decide.situation import Situation
 from plumb_updater.decide.sizes import restarts_a_container
 
 _NOT_STARTED = Hold(Reason.NOT_STARTED, "The pod has not started")
+_OUT_OF_ORDER = Hold(
+    Reason.WORKLOAD_BUDGET, "The StatefulSet would not replace it until earlier pods are Ready"
+)
 
 
 class Steps:
@@ -83,10 +86,10 @@ class Steps:
         restarts = restarts_a_container(pod, size)
         hold = None
         if restarts:
-            exempt = skip_budget or unboost or (need.rescue and not pod.ready)
+            exempt = skip_budget or unboost or _is_crashing(pod, need)
             hold = (
                 self._hold_by_wish(case, need)
-                or (None if exempt else self._too_few_replicas(siblings))
+                or (None if exempt else self._too_few_replicas(case, need))
                 or self._hold_by_budgets(case, need)
             )
         elif not (skip_budget or need.rescue or siblings.may_resize(pod)):
@@ -109,12 +112,13 @@ class Steps:
             return Hold(Reason.WOULD_BE_REFUSED, f"A replacement would be refused: {refusal}")
         hold = (
             self._hold_by_wish(case, need)
-            or (self._too_few_replicas(siblings) if pod.node else None)
+            or (self._too_few_replicas(case, need) if pod.node else None)
             or guards.job_at_risk(siblings)
             or self._backing_off(pod)
             or obstacles.to_evicting(situation, pod, need)
             or self._hold_by_budgets(case, need)
             or self._awaiting_replacement(need)
+            or (None if siblings.would_recreate(pod) else _OUT_OF_ORDER)
             or guards.too_new(situation.autoscaler, situation.now)
         )
         if hold:
@@ -153,7 +157,8 @@ class Steps:
             or (guards.outside_window(situation.settings, situation.now) if pod.node else None)
         )
 
-    def _too_few_replicas(self, siblings: Siblings) -> Hold | None:
+    def _too_few_replicas(self, case: Case, need: Need) -> Hold | None:
+        siblings = case.siblings.rollout or case.siblings
         least = self._situation.autoscaler.min_replicas or self._situation.rules.min_replicas
         if siblings.wanted < least:
             return Hold(
@@ -161,7 +166,8 @@ class Steps:
                 f"The workload has fewer than {least} replicas. Lower updatePolicy.minReplicas, "
                 "or resize in place without a restart",
             )
-        return _workload_budget(siblings) if len(siblings.live) < least else None
+        short = len(siblings.live) < least and not _is_crashing(case.pod, need)
+        return _workload_budget(siblings) if short else None
 
     def _backing_off(self, pod: Pod) -> Hold | None:
         backoff = self._situation.ledger.backoff
@@ -173,8 +179,7 @@ class Steps:
 
     def _hold_by_budgets(self, case: Case, need: Need) -> Hold | None:
         pod = case.pod
-        crashing = need.rescue and not pod.ready  # There is no availability left to lose.
-        if not (crashing or case.siblings.may_disrupt(pod)):
+        if not (_is_crashing(pod, need) or case.siblings.may_disrupt(pod)):
             return _workload_budget(case.siblings)
         if self._outlook.disruptions_left < 1 and not need.rescue:
             message = "This minute's cluster-wide budget (--cluster-disruption-fraction) is spent"
@@ -199,6 +204,11 @@ class Steps:
             evictions_left=self._outlook.evictions_left - evict,
             resizes_left=self._outlook.resizes_left - (not evict),
         )
+
+
+def _is_crashing(pod: Pod, need: Need) -> bool:
+    """Such a pod has no availability left to lose."""
+    return need.rescue and not pod.ready
 
 
 def _workload_budget(siblings: Siblings) -> Hold:
