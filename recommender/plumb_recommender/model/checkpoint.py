@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from datetime import datetime
+from sys import intern
 from typing import Annotated, Any
 
 import msgspec
@@ -30,6 +31,7 @@ _VERSION = "v3"
 _HEAVIEST = 10000
 _LONGEST_NAME = 253
 _YEAR = 365 * DAY
+_NOTHING_SAVED = Saved()
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=MAX_AMOUNT)]
 _Weight = Annotated[float, msgspec.Meta(ge=0, le=1e100)]
@@ -107,11 +109,11 @@ class _Body(Wire):
 def _to_entry(wire: _Header) -> CheckpointEntry:
     meta, spec = wire.metadata, wire.spec
     return CheckpointEntry(
-        meta.namespace,
+        intern(meta.namespace),
         meta.name,
         meta.uid,
         spec.vpa_object_name,
-        spec.container_name,
+        intern(spec.container_name),
         annotated=bool(meta.annotations),
         kind=spec.autoscaler_kind,
         part=spec.part,
@@ -205,7 +207,7 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
     updated = _decode_time(status.last_update_time)
     state = _decode_state((wire.metadata.annotations or {}).get(STATE_ANNOTATION, "{}"))
     if state.saved != updated:  # Upstream has rewritten the histograms, without open peaks.
-        state = msgspec.structs.replace(state, open_peaks={}, adaptive=Saved())
+        state = msgspec.structs.replace(state, open_peaks={}, adaptive=_NOTHING_SAVED)
     history = Snapshot(
         cpu,
         memory,
@@ -217,7 +219,7 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
         state.adaptive,
         state.mean,
     )
-    return Checkpoint(history, msgspec.structs.replace(state, adaptive=Saved()), updated)
+    return Checkpoint(history, msgspec.structs.replace(state, adaptive=_NOTHING_SAVED), updated)
 
 
 def _decode_state(annotation: str) -> State:

@@ -302,7 +302,7 @@ class Fleet:
             # Upstream wrote it, and has counted all kills but those of the still open interval.
             closed = checkpoint.updated - self.histories.tuning["memory_interval"][history.row]
             kills = replace(kills, until=max(kills.until, float(closed)))
-        history.state = replace(state, kills=kills)
+        history.state = replace(state, kills=kills, ratchet=_NO_STATE.ratchet)
         history.restored_until = checkpoint.history.last_sample
         return history
 

@@ -75,6 +75,8 @@ class KillLedger(Wire):
         return self.joined(KillLedger(pods={_entry_of(kill): kill.time}))
 
     def joined(self, other: "KillLedger") -> "KillLedger":
+        if other == self:  # Most are empty, and go on sharing one object.
+            return self
         pods = self.pods | {pod: max(at, self.pods.get(pod, 0)) for pod, at in other.pods.items()}
         forgotten = sorted(pods.values())[:-_MOST_REMEMBERED]
         until = max(self.until, other.until, *forgotten)
