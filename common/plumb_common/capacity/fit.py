@@ -70,9 +70,7 @@ class Fit:
         )
         return [
             *node_caps(self._shapes, pod, allowed, Size.of(requests), Size.of(current.requests)),
-            *self._quotas.caps(
-                stored or pod, autoscaler.target, defaults, exists=stored is not None
-            ),
+            *self._quotas.caps(stored or pod, autoscaler, defaults, exists=stored is not None),
         ]
 
     def room_for(

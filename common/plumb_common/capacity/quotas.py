@@ -9,7 +9,9 @@ from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.occupancy import DAEMON_SET
 from plumb_common.capacity.pod_totals import held_totals, written_totals
 from plumb_common.capacity.quota_ledger import Holding, QuotaLedger, Traits, charge_of
+from plumb_common.capacity.weights import Weights
 from plumb_common.cluster import Cluster
+from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import NO_RESOURCES, Pod, Resources
 from plumb_common.objects.quota import QUOTAS, Line, Quota
@@ -28,11 +30,13 @@ class Quotas:
         self._cluster = cluster
         self._nodes = nodes
         self._ledger = QuotaLedger(cluster)
+        self._weights = Weights()
         self.store.subscribe(self._quota_changed)
 
     def caps(
-        self, pod: Pod, target: Ref | None, defaults: Resources, *, exists: bool
+        self, pod: Pod, autoscaler: Autoscaler, defaults: Resources, *, exists: bool
     ) -> Iterator[Cap]:
+        target = autoscaler.target
         for quota in self._covering(pod):
             if not Traits.of(pod).within(quota.scopes):
                 # Any request would bring this BestEffort pod under a quota that may refuse it.
@@ -53,6 +57,8 @@ class Quotas:
                 unused = hard - (everyone.active[line] - own.active[line])
                 unclaimed = unused - (everyone.awaited[line] - own.awaited[line])
                 share = _share(unclaimed, replicas, written[line], spare=_overlaps(pod))
+                if autoscaler.parts:
+                    share *= self._weights.of(pod, autoscaler, line[1], replicas)
                 if exists:
                     most = min(share, unclaimed - own.active[line] + held[line])
                     # Shrink only to make room for the workload's own replicas.

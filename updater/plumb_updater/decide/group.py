@@ -1,13 +1,17 @@
 """Katalyst's apply strategy Group: no pod is changed unless every pod can be."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from plumb_common.capacity.fit import Fit
-from plumb_common.capacity.pod_totals import pod_totals
+from plumb_common.capacity.pod_totals import held_totals, pod_totals
+from plumb_common.capacity.quota_ledger import charge_of
 from plumb_common.capacity.room import Reservations, Room
+from plumb_common.quantity import RESOURCES
 from plumb_updater.decide import guards, obstacles
+from plumb_updater.decide.katalyst import gated
 from plumb_updater.decide.needs import Case
 from plumb_updater.decide.plan import Hold, Need, Reason, Trigger
 from plumb_updater.decide.situation import Situation
@@ -17,17 +21,21 @@ def hold_group(situation: Situation, cases: Sequence[Case], fit: Fit) -> None:
     """If a pod cannot take its new size, give every pod that could wait a hold that says so."""
     if not any(case.need and not case.hold for case in cases):
         return
-    trial = _Trial(situation, fit)
-    # In an order of their own, so that the same pod is blamed from pass to pass.
-    for culprit in sorted(cases, key=lambda case: case.pod.name):
-        if why := trial.obstacle(culprit):
-            break
-    else:
+    hold = _Trial(situation, fit).hold(cases)
+    if hold is None:
         return
-    message = f"The group is held, since pod {culprit.pod.name} cannot take its new size: {why}"
+    shrinking = [case for case in cases if case.need and _only_shrinks(case, case.need)]
+    if shrinking and _Trial(situation, fit, shrinking).hold(cases) is None:
+        hold = Hold(Reason.WORKLOAD_BUDGET, "The group's pods that shrink go first, to make room")
+        first = {case.pod.uid for case in shrinking}
+        cases = [case for case in cases if case.pod.uid not in first]
     for case in cases:
         if case.need and _can_wait(case, case.need):
-            case.hold = case.hold or Hold(Reason.GROUP_HELD, message, trial.detail, trial.until)
+            case.hold = case.hold or hold
+
+
+def _only_shrinks(case: Case, need: Need) -> bool:
+    return bool(case.pod.node) and need.shrinks and not need.grows
 
 
 def _can_wait(case: Case, need: Need) -> bool:
@@ -38,19 +46,42 @@ def _can_wait(case: Case, need: Need) -> bool:
 class _Trial:
     """Gives one pod after another its new size on paper, so that their room is counted together."""
 
-    def __init__(self, situation: Situation, fit: Fit) -> None:
-        self.detail = ""
-        self.until: float | None = None
+    def __init__(self, situation: Situation, fit: Fit, shrunk: Sequence[Case] = ()) -> None:
+        """The room that the pods in `shrunk` will give up counts as free."""
+        self._detail = ""
+        self._until: float | None = None
         self._situation = situation
         self._fit = fit
         self._reserved = Reservations()
         for room in situation.outlook.promised_room():
             self._reserved.add(room)
 
-    def obstacle(self, case: Case) -> str:
+        for case in shrunk:
+            self._reserved.add(self._freed_by(case))
+
+    def hold(self, cases: Sequence[Case]) -> Hold | None:
+        # In an order of their own, so that the same pod is blamed from pass to pass.
+        for case in sorted(cases, key=lambda case: case.pod.name):
+            if why := self._obstacle(case):
+                cause = f"pod {case.pod.name} cannot take its new size: {why}"
+                message = f"The group is held, since {cause}"
+                return Hold(Reason.GROUP_HELD, message, self._detail, self._until)
+        return None
+
+    def _freed_by(self, case: Case) -> Room:
+        old, new = held_totals(case.pod), pod_totals(case.pod, case.goal.size)
+        before, after = charge_of(old), charge_of(new)
+        lines = self._fit.quota_growth(case.pod, new)
+        return Room(
+            node=case.pod.node,
+            on_node={r: math.ceil(after["requests", r] - before["requests", r]) for r in RESOURCES},
+            on_quotas={(quota, line): min(after[line] - before[line], 0) for quota, line in lines},
+        )
+
+    def _obstacle(self, case: Case) -> str:
         mode = self._situation.mode
         if case.need is None or not case.pod.node:
-            return case.goal.sizing.refusal
+            return gated(case)
         why = self._to_resizing(case, case.need) if mode.resizes else ""
         return self._to_replacing(case) if mode.evicts and (why or not mode.resizes) else why
 
@@ -59,7 +90,7 @@ class _Trial:
         if why := sizing.refusal or sizing.needs_recreation:
             return why
         if hold := obstacles.to_resizing(self._situation, case, need):
-            self.detail, self.until = hold.detail, hold.until
+            self._detail, self._until = hold.detail, hold.until
             return hold.message
         wanted, now = pod_totals(case.pod, case.proposal.size), self._situation.now
         return self._take(self._fit.room_for(case.pod, wanted, self._reserved, now, in_place=True))
@@ -80,5 +111,5 @@ class _Trial:
         if room:
             self._reserved.add(room)
             return ""
-        self.detail = room.reason
+        self._detail = room.reason
         return f"there is too little room {room.lacking}"

@@ -21,6 +21,12 @@ _REFUSALS = (
 )
 
 
+def gated(case: Case) -> str:
+    """Say why the gates of sizing leave a pod with no size to head for, and so with no need."""
+    closed = (each for each in (case.proposal, case.goal) if not (case.need or each.gaps))
+    return max((each.sizing.refusal for each in closed), default="")
+
+
 def katalyst_conditions(
     ownership: Ownership, situation: Situation, cases: Sequence[Case], verdicts: Sequence[Verdict]
 ) -> Iterator[Condition]:
@@ -36,7 +42,7 @@ def katalyst_conditions(
     yield condition(UPDATED, not illegal, "Illegal" if illegal else "Updated", illegal or idle)
 
     behind = situation.ledger.evictions or any(
-        case.need or case.goal.sizing.refusal or case.pod.uid in situation.resizes for case in cases
+        case.need or gated(case) or case.pod.uid in situation.resizes for case in cases
     )
     if behind:
         yield condition(APPLIED, False, "PodSpecNoUpdate", "Not every pod runs at its new size")
@@ -50,6 +56,6 @@ def _refusals(
     if situation.autoscaler.mode is UpdateMode.INITIAL:
         yield "Recreate cannot size historical pods, since their replacements would be fresh ones"
     for case in cases:
-        if refusal := case.goal.sizing.refusal:
+        if refusal := gated(case):
             yield f"Pod {case.pod.name} is left as it is, since {refusal}"
     yield from (hold.message for v in verdicts if (hold := v.hold) and hold.reason in _REFUSALS)

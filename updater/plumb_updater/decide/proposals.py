@@ -9,7 +9,7 @@ from plumb_common.objects.pod import Pod
 from plumb_common.sizing.context import SizingContext
 from plumb_common.sizing.result import Purpose, Reason, Sizing
 from plumb_updater.decide.eligibility import Gap
-from plumb_updater.decide.sizes import Size, same_size, size_in_force
+from plumb_updater.decide.sizes import Size, amount_in_force, same_size, size_in_force
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _gaps(pod: Pod, sizing: Sizing) -> tuple[Gap, ...]:
         Gap(
             sized.name,
             resource,
-            pod.resources_in_force(sized.container).requests.get(resource),
+            amount_in_force(pod, sized.container, "requests", resource),
             target,
             sized.lower_bound.get(resource),
             sized.upper_bound.get(resource),
@@ -94,7 +94,7 @@ def _gaps(pod: Pod, sizing: Sizing) -> tuple[Gap, ...]:
         Gap(
             sized.name,
             resource,
-            pod.resources_in_force(sized.container).limits.get(resource),
+            amount_in_force(pod, sized.container, "limits", resource),
             target,
             lower,
             upper,

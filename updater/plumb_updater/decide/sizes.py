@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from plumb_common.objects.pod import Pod, Resources
-from plumb_common.quantity import CPU, RESOURCES, Amounts
+from plumb_common.objects.pod import Container, Pod, Resources
+from plumb_common.objects.quota import Side
+from plumb_common.quantity import CPU, RESOURCES, Amount, Amounts
 
 Size: TypeAlias = Mapping[str, Resources]  # by container
 
@@ -19,6 +20,15 @@ def size_in_spec(pod: Pod) -> Size:
 
 def size_in_force(pod: Pod) -> Size:
     return {c.name: pod.resources_in_force(c) for c in pod.long_running_containers}
+
+
+def amount_in_force(pod: Pod, container: Container, side: Side, resource: str) -> Amount | None:
+    """Trust the spec for an amount that is too small for a kubelet to report."""
+    reported: Amount | None = getattr(pod.resources_in_force(container), side).get(resource)
+    if resource == CPU and reported == _SMALLEST_REPORTED_MILLICORES:
+        asked: Amount = getattr(container.resources, side).get(resource) or reported
+        return min(asked, reported)
+    return reported
 
 
 def changed_resources(old: Resources, new: Resources) -> list[str]:
