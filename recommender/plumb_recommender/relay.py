@@ -35,6 +35,8 @@ _GATHER_CHANGES = 0.1
 # Changes of pods, and failures, are answered this often: a status may list hundreds of pods.
 _LEISURE = 2.0
 _LONGEST_MESSAGE = 1024
+_PODS_MATCHED = condition(NO_PODS, False, "PodsMatched")
+_NO_PODS_MATCHED = condition(NO_PODS, True, NO_PODS, "The target is missing or has no pods")
 
 
 class Relay:
@@ -134,32 +136,33 @@ class Relay:
         offers = vparec.spec if vparec else None
         if not katalyst.outside_recommender:
             offers = offers_of(kvpa, pods) if katalyst.has_advice else None
-        matched = condition(NO_PODS, False, "PodsMatched")
-        if not pods:
-            matched = condition(NO_PODS, True, NO_PODS, "The target is missing or has no pods")
-
-        echo, problem, fields = Offers(), "", {}
         try:
-            if offers is not None:
-                status = status_of(kvpa, offers, [p for p in pods if ownership.covers(kvpa, p)])
-                echo = echo_of(status)
-                if status.digest != katalyst.status_digest:
-                    fields = {
-                        "containerResources": status.container_resources or None,
-                        "podResources": status.pod_resources or None,
-                    }
-            await write_status(self._client, KVPAS, kvpa, (NO_PODS,), [matched], fields)
-            WRITES.labels("relay", "ok").inc(bool(fields))
+            echo, problem = await self._show(kvpa, katalyst, offers, pods), ""
         except (ApiError, QuantityError) as error:
-            if vparec is None or (
-                isinstance(error, ApiError) and (error.conflict or not error.status)
-            ):
+            passing = isinstance(error, ApiError) and (error.conflict or not error.status)
+            if vparec is None or passing:
                 raise
             echo, problem = vparec.echo, f"Cannot write the autoscaler's status: {error}"
         if offers is not None:
             vparec = await self._offer(kvpa, vparec, offers)
             await self._answer(vparec, echo, problem)
         await self._keep_metadata(kvpa, katalyst, vparec)
+
+    async def _show(
+        self, kvpa: Autoscaler, katalyst: Katalyst, offers: Offers | None, pods: list[Pod]
+    ) -> Offers:
+        """Write the kvpa's status, whose sizes stay if there are no offers. Return its targets."""
+        covered = [pod for pod in pods if self._cluster.ownership.covers(kvpa, pod)]
+        status, fields = status_of(kvpa, offers or Offers(), covered), {}
+        if offers is not None and status.digest != katalyst.status_digest:
+            fields = {
+                "containerResources": status.container_resources or None,
+                "podResources": status.pod_resources or None,
+            }
+        matched = _PODS_MATCHED if pods else _NO_PODS_MATCHED
+        await write_status(self._client, KVPAS, kvpa, (NO_PODS,), [matched], fields)
+        WRITES.labels("relay", "ok").inc(bool(fields))
+        return echo_of(status)
 
     async def _offer(self, kvpa: Autoscaler, vparec: Vparec | None, offers: Offers) -> Vparec:
         """Bring the recommendation object in line with Plumb's own advice."""

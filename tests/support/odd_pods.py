@@ -2,6 +2,9 @@
 
 import os
 
+from msgspec.structs import replace
+
+from plumb_common.model import ContainerRecommendation, ControlledValues, Katalyst
 from plumb_common.settings import PREFIX
 from tests.support import manifests, records
 
@@ -134,3 +137,19 @@ def odd_autoscaler(rng, pod, *, boost=False):
         policies=[_policy(rng, "*"), _policy(rng, rng.choice(names))],
         startupBoost={"cpu": cpu} if boost else None,
     )
+
+
+def odd_kvpa(rng, pod):
+    """Like `odd_autoscaler`, with requests and limits that an outside recommender has named."""
+    base, entries = odd_autoscaler(rng, pod), {}
+    for name, entry in base.recommendation.items():
+        target = {k: v for k, v in entry.target.items() if rng.random() < 0.8}
+        limits = {
+            k: v * rng.choice((1, 2, 5)) for k, v in entry.target.items() if rng.random() < 0.8
+        }
+        entries[name] = ContainerRecommendation(target, target, target, limits=limits)
+    policies = [
+        replace(p, controlled_values=rng.choice(list(ControlledValues))) for p in base.policies
+    ]
+    katalyst = Katalyst("Inplace", outside_recommender="odd")
+    return replace(base, recommendation=entries, policies=tuple(policies), katalyst=katalyst)

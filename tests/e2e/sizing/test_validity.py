@@ -137,6 +137,35 @@ async def test_N27_every_resize_and_unboost_is_accepted(api, sizer, namespaces):
     assert seen["held"]
 
 
+async def test_every_size_of_an_outside_recommender_is_accepted(api, sizer, namespaces):
+    context, seen, failures = sizer.context, Counter(), []
+
+    async def check(namespace, rng):
+        for number in range(6):
+            key = namespace, f"outside-{number}"
+            manifest = odd_pods.odd_pod(rng, *key)
+            manifest["spec"]["schedulerName"] = "none"
+            if await refusal(api.create(manifest, dry_run=True)):
+                continue
+            sizer.autoscalers[key] = odd_pods.odd_kvpa(rng, manifest)
+            if message := await refusal(api.create(manifest)):
+                failures.append((key, message, sizer.sizings[key]))
+                continue
+            seen.update(admitted=sizer.sizings[key].changed)
+            context.cluster.pods.put(pod := records.decoded(PODS, await api.get("Pod", *key[::-1])))
+            await read_quotas(api, context, namespace)
+            for _ in range(6):
+                sizing = context.size(pod, odd_pods.odd_kvpa(rng, manifest), Purpose.RESIZE)
+                seen.update(resized=sizing.changed, gated=bool(sizing.refusal))
+                patch = resource_patch(sizing)
+                if sizing.changed and (message := await dry_resize(api, pod, patch)):
+                    failures.append((key, message, sizing))
+
+    await in_each(namespaces, check)
+    assert not failures
+    assert min(seen[what] for what in ("admitted", "resized", "gated")) > NAMESPACES / 4, seen
+
+
 @pytest.mark.parametrize(
     "template",
     [

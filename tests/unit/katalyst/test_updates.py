@@ -1,0 +1,133 @@
+"""The updater's plan for a kvpa."""
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from plumb_common.objects.kvpa import KVPAS
+from plumb_common.objects.quota import QUOTAS
+from plumb_common.objects.vparec import Offers
+from plumb_common.ownership import ENABLE_ANNOTATION, SELECTOR_ANNOTATION
+from plumb_recommender.model.katalyst import status_of
+from plumb_updater.decide import Reason, Verb
+from tests.support import capacity, katalyst, records
+from tests.support.katalyst import APPLIED, UPDATED, offer
+from tests.support.manifests import container_policy
+from tests.support.planning import NOW, World
+
+UNCAPPED = {"plumb.autoscaling/fit-to-cluster": "false"}
+
+
+def world_of(default=None, pods=(), *, replicas=4, template=(), on_workload=(), **options):
+    """Pods of 100m under a kvpa, whose status is what the relay makes of this recommendation."""
+    world = World(replicas=replicas, **dict(template))
+    annotations = {ENABLE_ANNOTATION: "true", **dict(on_workload)}
+    world.cluster.workloads["ReplicaSet"].put(replace(world.owner, annotations=annotations))
+    manifest = katalyst.kvpa(records.NAMESPACE, kind="ReplicaSet", **options)
+    offers = msgspec.convert(katalyst.offers(default, pods), Offers)
+    status = status_of(records.decoded(KVPAS, manifest), offers, [])
+    world.autoscaler = records.decoded(KVPAS, manifest | {"status": msgspec.to_builtins(status)})
+    world.cluster.kvpas.put(world.autoscaler)
+    return world
+
+
+def conditions(world):
+    return {found.type: found for found in world.plan().conditions}
+
+
+def with_quota(world, cpu):
+    manifest = capacity.quota(records.NAMESPACE, {"requests.cpu": cpu})
+    manifest["status"] = {"hard": {"requests.cpu": cpu}, "used": {"requests.cpu": "400m"}}
+    world.sizing.fit.quotas.put(records.decoded(QUOTAS, manifest))
+    return world
+
+
+@pytest.mark.parametrize(("strategy", "verb"), [("Inplace", Verb.RESIZE), ("Recreate", Verb.EVICT)])
+def test_a_group_counts_its_pods_against_a_quota_together(strategy, verb):
+    world = world_of("200m", strategy=strategy, annotations=UNCAPPED)
+    assert set(with_quota(world, "799m").steps().values()) == {Reason.GROUP_HELD}
+    assert "too little room in ResourceQuota budget" in conditions(world)[UPDATED].message
+    assert verb in with_quota(world, "800m").steps().values()
+
+
+def test_pods_that_shrink_go_first_if_that_makes_room_for_the_group():
+    def steps(grown):
+        sizes = {"app-0": grown, "app-1": grown}
+        return with_quota(world_of("20m", sizes, annotations=UNCAPPED), "400m").steps()
+
+    waiting = dict.fromkeys(("app-0", "app-1"), Reason.WORKLOAD_BUDGET)
+    assert steps("180m") == waiting | dict.fromkeys(("app-2", "app-3"), Verb.RESIZE)
+    assert set(steps("181m").values()) == {Reason.GROUP_HELD}
+
+
+@pytest.mark.parametrize(("quota", "cpu"), [("2400m", 1700), ("1100m", 800)])
+def test_a_busy_shard_gets_more_than_an_even_share_of_a_quota(quota, cpu):
+    world = with_quota(world_of("100m", {"app-0": "1700m"}), quota)
+    assert world.act()["app-0"].sizing.proposed["app"].requests["cpu"] == cpu
+
+
+def test_a_group_grows_as_far_as_its_cap():
+    world = with_quota(world_of("900m"), "900m")
+    assert Verb.RESIZE in world.steps().values()
+    assert "CappedToFit" in conditions(world)
+
+
+@pytest.mark.parametrize(("apply", "step"), [("Group", Reason.GROUP_HELD), ("Pod", Verb.RESIZE)])
+def test_one_illegal_size_holds_a_group_but_not_single_pods(apply, step):
+    sizes = {"app-0": "200m", "app-1": offer("3", "2")}
+    world = world_of(None, sizes, apply=apply)
+    assert world.steps() == {"app-0": step}
+    assert [conditions(world)[type].holds for type in (UPDATED, APPLIED)] == [False, False]
+
+
+def test_a_protected_pod_holds_a_group_that_evicts_but_not_a_rescue():
+    world = world_of(offer("100m/1Gi", "/1Gi"), strategy="Recreate", template={"limits": "/100Mi"})
+    world.change("app-3", annotations={"karpenter.sh/do-not-disrupt": "true"})
+    assert set(world.steps().values()) == {Reason.GROUP_HELD}
+    world.oom("app-1")
+    assert [name for name, step in world.steps().items() if step is Verb.EVICT] == ["app-1"]
+
+
+@pytest.mark.parametrize("apply", ["Group", "Pod"])
+def test_no_pod_is_evicted_for_a_size_that_dies_with_its_name(apply):
+    assert world_of("100m", {"app-0": "2"}, strategy="Recreate", apply=apply).steps() == {}
+
+
+def test_a_historical_pod_is_never_evicted():
+    world = world_of("200m", strategy="Recreate", matching="ForHistoricalPod")
+    world.autoscaler = replace(world.autoscaler, created=NOW - 60)
+    world.cluster.kvpas.put(world.autoscaler)
+    assert set(world.steps().values()) == {Reason.UPDATE_MODE}
+    assert conditions(world)[UPDATED].reason == "Illegal"
+
+
+@pytest.mark.parametrize(("selector", "due"), [("tier in (a,b)", ["app-2"]), ("tier in (", [])])
+def test_the_selector_annotation_narrows_the_pods(selector, due):
+    world = world_of("200m", on_workload={SELECTOR_ANNOTATION: selector})
+    world.change("app-2", labels={"tier": "a"})
+    assert world.steps() == dict.fromkeys(due, Verb.RESIZE)
+
+
+def test_an_amount_too_small_for_the_kubelet_to_report_counts_as_applied():
+    world = world_of("5m", replicas=1, template={"requests": "5m"})
+    [status] = world.pod("app-0").statuses
+    world.change("app-0", statuses=(replace(status, resources=records.resources("10m")),))
+    assert world.steps() == {}
+    assert conditions(world)[APPLIED].holds
+
+
+def test_limits_only_takes_plumbs_advice_for_the_limit():
+    limits_only = container_policy(controlledValues="LimitsOnly", controlledResources=["memory"])
+    world = world_of(recommender="", policies=[limits_only], template={"limits": "/200Mi"})
+    advice = records.autoscaler("/300Mi", limit_floors="app=400Mi").recommendation
+    world.autoscaler = replace(world.autoscaler, recommendation=advice)
+    action = next(iter(world.act().values()))
+    assert action.sizing.proposed == {"app": records.resources("100m/100Mi", "/400Mi")}
+
+
+def test_a_status_lists_names_downwards_and_keeps_the_first_duplicate():
+    given = [offer("1", container="a"), offer("2", container="b"), offer("3", container="a")]
+    offers = msgspec.convert({"containerRecommendations": given}, Offers)
+    status = status_of(world_of().autoscaler, offers, [])
+    listed = [(each.container_name, each.requests.target) for each in status.container_resources]
+    assert listed == [("b", {"cpu": "2"}), ("a", {"cpu": "1"})]
