@@ -122,7 +122,9 @@ class Past:
                 if slot is not None and kill.time >= self.times[0]:
                     is_request = kill.evidence is Evidence.REQUEST
                     time = min(kill.time, self._now)
-                    histories.add_oom(slot, time, kill.memory, is_request=is_request)
+                    histories.add_oom(
+                        slot, time, kill.memory, request=kill.request, is_request=is_request
+                    )
 
     def _recommend(self, histories: Histories, by_key: Mapping[_Key, int]) -> None:
         rows = indices(list(by_key.values()))
