@@ -5,6 +5,7 @@ import asyncio
 from bench.clusters import replayed_cluster
 from bench.population import Population
 from bench.replay import Replay
+from bench.reviews import Caller, review_request
 from bench.services import REPLAY_FLAGS, check_log, resident_mi, start_service
 from plumb_sandbox import Object
 
@@ -21,6 +22,7 @@ async def soak(workloads: int, rounds: int) -> Object:
             for role, flags in REPLAY_FLAGS.items()
         }
         await asyncio.gather(*(service.wait_ready() for service in services.values()))
+        caller = Caller(services["webhook"].webhook_port, site.credentials.client_context())
         results: Object = {role: {} for role in services}
         for done in range(rounds + 1):
             if done:
@@ -29,6 +31,8 @@ async def soak(workloads: int, rounds: int) -> Object:
                     await asyncio.sleep(0)
                 # The recommender takes in new pods only in a pass.
                 await services["recommender"].wait_passes(1)
+                pods = (population.new_pod(workload, done) for workload in population.workloads)
+                await caller.send(map(review_request, pods), connections=4)
             if done % max(rounds // _READINGS, 1) == 0:
                 for role, service in services.items():
                     reading = f"resident_mi_after_{done * population.pods}_new_pods"
