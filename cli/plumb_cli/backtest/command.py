@@ -9,6 +9,9 @@ import typer
 from plumb_cli import options
 from plumb_common.model import UpdateMode
 from plumb_common.settings import Goal
+from plumb_common.times import MINUTE, format_duration
+
+_COARSEST_STEP = 6 * MINUTE
 
 
 class Contender(StrEnum):
@@ -87,6 +90,13 @@ def backtest(
             trace = files.read_trace(file) if file else example_trace()
     except TraceError as error:
         _fail(str(error))
+    for names in trace.look_alikes():
+        warn(f"warning: {' and '.join(map(ascii, names))} are scored as separate workloads")
+    if Contender.ADAPTIVE in algorithms and trace.step > _COARSEST_STEP:
+        warn(
+            f"warning: samples are {format_duration(trace.step)} apart, and adaptive takes each "
+            "for five minutes, so it starts later and reacts more slowly than it would live"
+        )
     outcomes = [run(trace, name, mode, goal) for name in algorithms]
     if not any(any(outcome.scores().values()) for outcome in outcomes):
         warn("warning: nothing was scored, since that takes more than a day of usage")

@@ -1,5 +1,6 @@
 """Past usage, as one run of samples per workload."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,6 +65,14 @@ class Trace:
         """The usual time between two samples of a workload."""
         spacings = np.diff(self.times)[self.continues[1:]]
         return float(np.median(spacings)) if len(spacings) else MINUTE
+
+    def look_alikes(self) -> list[list[str]]:
+        """Return the groups of names that may be one workload's, spelled in several ways."""
+        groups: dict[str, list[str]] = {}
+        for name in self.workloads:
+            plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            groups.setdefault(plain, []).append(name)
+        return [names for names in groups.values() if len(names) > 1]
 
     def samples_of(self, workload: int) -> slice:
         return slice(self.starts[workload], self.starts[workload] + self.lengths[workload])

@@ -110,6 +110,7 @@ def test_the_table_and_the_page_show_every_algorithm(two_days, tmp_path):
         "adaptive",
         "krr",
     ]
+    assert "samples are 1h apart" in done.stderr
     page = out.read_text()
     assert page.count("<svg") == 4
     assert "&lt;script&gt;" in page
@@ -120,6 +121,11 @@ def test_a_short_trace_is_not_scored(saved):
     done = backtest(saved(CLEAN), "-o", "json")
     assert json.loads(done.stdout)["algorithms"]["adaptive"] == {"cpu": None, "memory": None}
     assert "more than a day" in done.stderr
+
+
+def test_a_name_spelled_in_two_ways_is_pointed_out(saved):
+    done = backtest(saved(CLEAN.replace("web", "Web", 1)), "--algorithm=krr")
+    assert "'Web' and 'web' are scored as separate workloads" in done.stderr
 
 
 def test_mistakes_are_refused_before_any_work(saved):
