@@ -26,13 +26,13 @@ PRICES = Prices(
     shortfall_steps=by_mode(hold=2 * STEPS_PER_DAY, follow=1),
     least_age=by_mode(hold=6 * STEPS_PER_HOUR, follow=0),
     least_change=by_mode(hold=0.03, follow=0),
-    budget=by_mode(hold=4, follow=12),
+    budget=by_mode(hold=4, follow=11),
     budget_steps=by_mode(hold=7 * STEPS_PER_DAY, follow=STEPS_PER_DAY),
 )
 
 # Following. Headroom, and the padding that a new target gets on top, are a part plus some spreads.
 _USUAL_PEAK_WEIGHT, _TREND_WEIGHT = 0.16, 0.25
-_HEADROOM, _HEADROOM_SPREADS = 0.023, 2.1
+_HEADROOM, _HEADROOM_SPREADS = 0.023, 2.05
 _PADDING, _PADDING_SPREADS, _TOLERATED_PADDINGS = 0.006, 0.72, 1.6
 
 # Holding.
