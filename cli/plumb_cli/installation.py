@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
@@ -109,10 +109,14 @@ class Service(Generic[F]):
     flags: F
     deployed: Deployed | None = None
     flag_problem: str = ""
+    recorded: tuple[str, ...] = ()  # arguments known from a checkpoint, for want of a Deployment
 
     @property
     def home(self) -> str:
         return self.deployed.namespace if self.deployed else DEFAULT_HOME
+
+    def handles(self, namespace: str) -> bool:
+        return self.flags.scope.includes(namespace)
 
 
 class Installation:
@@ -139,10 +143,13 @@ class Installation:
 
 
 def _with_flags(deployed: Deployed, flags_type: type[Flags]) -> Service[Flags]:
-    service = Service(deployed.program, flags_type(), deployed)
+    return given_arguments(Service(deployed.program, flags_type(), deployed), deployed.arguments)
+
+
+def given_arguments(service: Service[Flags], arguments: Sequence[str]) -> Service[Flags]:
     with redirect_stderr(io.StringIO()) as complaint:
         try:
-            flags, _ = parse_flags(flags_type, deployed.program, deployed.arguments)
+            flags, _ = parse_flags(type(service.flags), service.program, arguments)
         except SystemExit:
             problem = complaint.getvalue().rpartition("error: ")[2].strip()
             return replace(service, flag_problem=problem)

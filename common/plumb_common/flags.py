@@ -50,8 +50,8 @@ def declared_flags(flags_type: type[Any]) -> Iterator[tuple[str, Flag]]:
 
 def parse_flags(
     flags_type: type[T], program: str, arguments: Sequence[str] | None = None
-) -> tuple[T, set[str]]:
-    """Return the flags and the names that were given. Bad input exits with status 2.
+) -> tuple[T, dict[str, str]]:
+    """Return the flags, and the last text given for each name. Bad input exits with status 2.
 
     A flags class may check flags against each other in `__post_init__`, raising ValueError.
     """
@@ -62,18 +62,22 @@ def parse_flags(
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
     )
+    given: dict[str, str] = {}
     for name, declared in declared_flags(flags_type):
-        _add_flag(parser, name, declared)
-    given = vars(parser.parse_args(arguments))
-    values = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
+        _add_flag(parser, name, declared, given)
+    parsed = vars(parser.parse_args(arguments))
+    values = {name: tuple(v) if isinstance(v, list) else v for name, v in parsed.items()}
     try:
-        return flags_type(**values), {name.replace("_", "-") for name in given}
+        return flags_type(**values), given
     except ValueError as error:
         parser.error(str(error))
 
 
-def _add_flag(parser: argparse.ArgumentParser, name: str, declared: Flag) -> None:
+def _add_flag(
+    parser: argparse.ArgumentParser, name: str, declared: Flag, given: dict[str, str]
+) -> None:
     def parse(text: str) -> Any:
+        given[name] = text
         try:
             return declared.parse(text)
         except ValueError as error:
@@ -82,7 +86,7 @@ def _add_flag(parser: argparse.ArgumentParser, name: str, declared: Flag) -> Non
     default = f" (default {declared.default})" if declared.default else ""
     options: dict[str, Any] = {"type": parse, "dest": name.replace("-", "_"), "metavar": "VALUE"}
     if declared.parse is boolean:
-        options |= {"nargs": "?", "const": True, "metavar": "BOOL"}
+        options |= {"nargs": "?", "const": "true", "metavar": "BOOL"}
     if declared.repeatable:
         options["action"] = "append"
     names = [f"--{name}", f"-{name}"] if len(name) == 1 else [f"--{name}"]

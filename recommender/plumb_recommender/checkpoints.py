@@ -76,8 +76,16 @@ class Catalogue:
 
 
 class Checkpoints:
-    def __init__(self, client: Client, catalogue: Catalogue, fleet: Fleet, schedule: Schedule):
+    def __init__(
+        self,
+        client: Client,
+        catalogue: Catalogue,
+        fleet: Fleet,
+        schedule: Schedule,
+        flags: tuple[str, ...] = (),
+    ):
         self._client = client
+        self._flags = flags
         self._catalogue = catalogue
         self._fleet = fleet
         self._schedule = schedule
@@ -183,7 +191,7 @@ class Checkpoints:
         if history is None:
             return False
         snapshot, kills = self._fleet.histories.snapshot(history.row), history.kills
-        state = self._fleet.state_of(tracked, key)
+        state = replace(self._fleet.state_of(tracked, key), flags=self._flags)
         resource, (_, kind, owner) = _resource_of(tracked), tracked.key
         body = encode_checkpoint(
             name, owner, key.container, snapshot, state, now, kind, tracked.part

@@ -26,6 +26,7 @@ from plumb_recommender.model import schedule
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.fleet import Fleet, Tracked
 from plumb_recommender.model.kills import Eviction
+from plumb_recommender.model.parameters import shaping_arguments
 from plumb_recommender.model.samples import add_usage
 from plumb_recommender.ooms import OomResponder
 from plumb_recommender.prometheus.backfill import Backfill
@@ -57,7 +58,9 @@ class Term:
         self._fleet = Fleet(service.cluster, flags, per_vpa_config=per_vpa_config)
         self._advice = Advice(self._fleet, fresh_for=max(3 * flags.recommender_interval, 120))
         self._schedule = schedule.Schedule(self._advice, flags.recommender_interval, problem_with)
-        self._checkpoints = Checkpoints(client, catalogue, self._fleet, self._schedule)
+        self._checkpoints = Checkpoints(
+            client, catalogue, self._fleet, self._schedule, shaping_arguments(service.given)
+        )
         self._statuses = Statuses(client, self._advice, self._schedule, problem_with)
         self._writer = Writer(self._perform, flags.update_worker_count)
         self._ooms = OomResponder(self._advice, self._schedule, self._writer, self._served)

@@ -12,6 +12,7 @@ from plumb_cli.connection import fail, load, load_if_allowed
 from plumb_cli.explain.derivation import Derivation, derive
 from plumb_cli.explain.naming import autoscaler_named
 from plumb_cli.explain.prospects import BUDGETS, Prospect, Updater
+from plumb_cli.explain.recommender import recommender_of
 from plumb_cli.installation import (
     Installation,
     Service,
@@ -59,7 +60,8 @@ async def gather(
         await (load_if_allowed if store.optional else load)(Informer(client, store, namespace))
     autoscaler = autoscaler_named(named, namespace, name)
     installation = await find_installation(client)
-    snapshot = _Snapshot(client, installation, autoscaler)
+    recommender = await recommender_of(client, installation, autoscaler)
+    snapshot = _Snapshot(client, installation, recommender, autoscaler)
     for found in named.autoscalers():
         snapshot.cluster.autoscaler_stores[found.key.kind].put(found)
     await snapshot.read_workloads()
@@ -81,13 +83,19 @@ async def gather(
 
 
 class _Snapshot:
-    def __init__(self, client: Client, installation: Installation, autoscaler: Autoscaler) -> None:
+    def __init__(
+        self,
+        client: Client,
+        installation: Installation,
+        recommender: Service[RecommenderFlags],
+        autoscaler: Autoscaler,
+    ) -> None:
         self._client = client
         self._installation = installation
         self._autoscaler = autoscaler
         self._namespace = namespace = autoscaler.namespace
-        self._recommender = _recommender_of(installation, autoscaler)
-        self._updater = min(installation.updaters, key=lambda s: not _handles(s, namespace))
+        self._recommender = recommender
+        self._updater = min(installation.updaters, key=lambda s: not s.handles(namespace))
         self._unread: set[str] = set()
         fields = (field.name for field in dataclasses.fields(RecommendingSettings))
         recommending = {name: getattr(self._recommender.flags, name) for name in fields}
@@ -171,7 +179,7 @@ class _Snapshot:
         """Return why the service does nothing for this autoscaler, as far as is known."""
         if self._installation.lacks(service):
             return f"No Deployment runs {service.program} for this autoscaler"
-        if not _handles(service, self._namespace):
+        if not service.handles(self._namespace):
             return f"The flags of {service.program} leave the namespace {self._namespace} out"
         if service.deployed and not service.deployed.ready:
             return f"{service.deployed} has no ready pod; run `plumb doctor`"
@@ -187,27 +195,14 @@ class _Snapshot:
             yield f"Plumb's default flags are assumed, since {why} Deployments."
         elif read := [str(s.deployed) for s in services if s.deployed and not s.flag_problem]:
             yield f"Flags are those of {' and '.join(read)}."
+        if recorded := self._recommender.recorded:
+            yield f"The checkpoint adds the recommender's {' '.join(recorded)}."
         for service in services:
             if service.flag_problem:
-                yield f"Default flags are assumed for {service.deployed}: {service.flag_problem}."
+                name = service.deployed or service.program
+                yield f"Default flags are assumed for {name}: {service.flag_problem}."
         if absence := self._absence(self._recommender):
             assumed = "" if self._recommender.deployed else ", so its default flags are assumed"
             yield f"{absence}{assumed}."
         if self._unread:
             yield f"Left out, since you may not read them: {'; '.join(sorted(self._unread))}."
-
-
-def _recommender_of(
-    installation: Installation, autoscaler: Autoscaler
-) -> Service[RecommenderFlags]:
-    named = [
-        service
-        for service in installation.recommenders
-        if service.flags.recommender_name in autoscaler.recommenders
-    ]
-    nobody = Service(installation.recommenders[0].program, RecommenderFlags())
-    return min(named, key=lambda s: not _handles(s, autoscaler.namespace), default=nobody)
-
-
-def _handles(service: Service[ServiceFlags], namespace: str) -> bool:
-    return service.flags.scope.includes(namespace)

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -44,6 +44,7 @@ class Service(Generic[F]):
     probes: Probes
     cluster: Cluster
     owners: OwnerResolver
+    given: Mapping[str, str]  # the flags on the command line, as they were spelled
 
     @asynccontextmanager
     async def watching(
@@ -96,7 +97,7 @@ def run_service(
         if declared.ignored and name in given:
             log.warning("Ignoring a flag", flag=f"--{name}", why=declared.help)
     try:
-        uvloop.run(_until_signalled(flags, serve))
+        uvloop.run(_until_signalled(flags, given, serve))
     except (CredentialsError, StartupError, OSError) as error:
         log.error("Cannot run", error=str(error))
         sys.exit(1)
@@ -107,7 +108,9 @@ def run_service(
 
 
 async def _until_signalled(
-    flags: Flags, serve: Callable[[Service[Flags]], Coroutine[Any, Any, None]]
+    flags: Flags,
+    given: Mapping[str, str],
+    serve: Callable[[Service[Flags]], Coroutine[Any, Any, None]],
 ) -> None:
     async def connected() -> None:
         probes = Probes()
@@ -118,7 +121,8 @@ async def _until_signalled(
             ) as client,
         ):
             cluster = Cluster(Settings.from_flags(flags), flags.scope)
-            await serve(Service(flags, client, probes, cluster, OwnerResolver(client, cluster)))
+            owners = OwnerResolver(client, cluster)
+            await serve(Service(flags, client, probes, cluster, owners, given))
 
     running = asyncio.create_task(connected())
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -51,6 +51,7 @@ class State(Wire):
     rebuilding: bool = False
     adaptive: Saved = Saved()
     mean: tuple[_Amount, _Weight, _Amount] | None = None
+    flags: tuple[str, ...] = ()  # those that shape a recommendation, for `plumb explain`
 
 
 @dataclass(frozen=True)

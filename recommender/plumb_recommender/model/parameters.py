@@ -1,9 +1,11 @@
 """The flags that shape a recommendation. Tools that reproduce one take the same."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from plumb_common.flags import amount, boolean, flag, integer, interval, number
+from plumb_common.flags import amount, boolean, declared_flags, flag, integer, interval, number
 from plumb_common.quantity import CPU, MEMORY
+from plumb_common.settings import RecommendingSettings
 
 _FRACTION = number(0, 1)
 
@@ -71,3 +73,9 @@ class Parameters:
     container_recommendation_max_allowed_memory: int | None = flag(
         amount(MEMORY), "", "Memory maxAllowed for containers whose policy has none"
     )
+
+
+def shaping_arguments(given: Mapping[str, str]) -> tuple[str, ...]:
+    """Pick these flags and the settings from a command line, which may also hold a password."""
+    declared = (*declared_flags(Parameters), *declared_flags(RecommendingSettings))
+    return tuple(f"--{name}={given[name]}" for name, _ in declared if name in given)

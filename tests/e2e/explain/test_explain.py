@@ -140,10 +140,12 @@ async def test_a_user_of_one_namespace_is_told_what_is_assumed(sandbox, api, sho
         manifest(f"{rbac}/v1", "RoleBinding", shop, "reader", **binding),
     )
     document = await explain("single", await sandbox.kubeconfig_for(shop, "reader"))
-    assumed, unread = document["notes"]
+    assumed, recorded, unread = document["notes"]
     assert "default flags are assumed, since you may not list" in assumed
     assert "nodes" in unread
-    assert document["containers"][0]["resources"]["memory"]["statusDiffers"]
+    assert all(flag in recorded for flag in FLAGS)
+    assert "--kubeconfig" not in recorded
+    assert not document["containers"][0]["resources"]["memory"]["statusDiffers"]
 
 
 async def test_a_wrong_name_gets_one_line(explain, capsys):

@@ -65,4 +65,4 @@ def test_upstreams_flags_parse_keep_their_defaults_and_show_in_help(
 
     with pytest.raises(SystemExit, match="0"):
         parse_flags(flags_type, "service", ["--help"])
-    assert given <= set(re.findall(r"^  --([\w-]+)", capsys.readouterr().out, re.MULTILINE))
+    assert set(given) <= set(re.findall(r"^  --([\w-]+)", capsys.readouterr().out, re.MULTILINE))
