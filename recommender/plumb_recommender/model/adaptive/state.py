@@ -5,8 +5,8 @@ import numpy as np
 from plumb_common.quantity import MI
 from plumb_recommender.model.table import Floats, Mask
 
-# Raise this with any change to the fields below: a saved state of another version is dropped.
-VERSION = 2
+# The order of the fields below is a stored format. A change needs a new version and a migration.
+VERSION = 1
 STEPS_PER_HOUR, HOURS, PEAK_DAYS = 12, 24, 8
 STEPS_PER_DAY = STEPS_PER_HOUR * HOURS
 # Positions along a mode axis.
