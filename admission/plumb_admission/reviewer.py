@@ -7,7 +7,7 @@ import structlog
 from plumb_admission.metrics import ERRORS, LATENCY, PODS, SHED, Cause
 from plumb_admission.owner_lookups import OverloadedError, OwnerLookups
 from plumb_admission.review.autoscalers import REVIEWERS
-from plumb_admission.review.pod import decode_pod, review_pod
+from plumb_admission.review.pod import PodReviews, decode_pod
 from plumb_admission.review.protocol import (
     UNCHANGED,
     Request,
@@ -26,7 +26,7 @@ _PODS = ("", "pods")
 
 class Reviewer:
     def __init__(self, sizing: SizingContext, lookups: OwnerLookups, gates: FeatureGates) -> None:
-        self._sizing = sizing
+        self._pods = PodReviews(sizing)
         self._cluster = sizing.cluster
         self._lookups = lookups
         self._gates = gates
@@ -68,7 +68,7 @@ class Reviewer:
             pod = decode_pod(request)
         except ValueError as error:
             return self._failed(request, Cause.UNREADABLE_POD, f"cannot read the pod: {error}")
-        if self._cluster.ownership.autoscaler_of(pod) is None:
+        if (autoscaler := self._cluster.ownership.autoscaler_of(pod)) is None:
             try:
                 await self._lookups.resolve(pod)
             except OverloadedError:
@@ -76,7 +76,8 @@ class Reviewer:
                 return Verdict(error="too many owners are being read")
             except TimeoutError:
                 return self._failed(request, Cause.OWNER_LOOKUP, "its owner was not read in time")
-        return review_pod(pod, self._sizing)
+            autoscaler = self._cluster.ownership.autoscaler_of(pod)
+        return self._pods.review(pod, autoscaler) if autoscaler else UNCHANGED
 
     def _failed(
         self, request: Request, cause: Cause, why: str, defect: Exception | None = None

@@ -3,11 +3,18 @@
 from msgspec.structs import replace
 
 from plumb_admission.review.protocol import UNCHANGED, Request, Verdict
+from plumb_common.model import Autoscaler
+from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.pod_wire import PODS
+from plumb_common.settings import ResolvedSettings
+from plumb_common.sizing.constraints import Constraints
 from plumb_common.sizing.context import SizingContext
 from plumb_common.sizing.patch import admission_patch, resize_policy_patch
 from plumb_common.sizing.result import Purpose
+from plumb_common.sizing.size import size_pod
+
+_MOST_REMEMBERED = 256
 
 
 def decode_pod(request: Request) -> Pod:
@@ -16,12 +23,32 @@ def decode_pod(request: Request) -> Pod:
     return pod if pod.namespace else replace(pod, namespace=request.namespace)
 
 
-def review_pod(pod: Pod, context: SizingContext) -> Verdict:
-    ownership = context.cluster.ownership
-    autoscaler = ownership.autoscaler_of(pod)
-    if autoscaler is None or not ownership.covers(autoscaler, pod):
-        return UNCHANGED
-    sizing = context.size(pod, autoscaler, Purpose.ADMISSION)
+class PodReviews:
+    """Replicas arrive together, and share a verdict while all that it follows from is the same."""
+
+    def __init__(self, context: SizingContext) -> None:
+        self._context = context
+        self._latest: dict[Ref, tuple[object, Verdict]] = {}
+
+    def review(self, pod: Pod, autoscaler: Autoscaler) -> Verdict:
+        cluster = self._context.cluster
+        if not cluster.ownership.covers(autoscaler, pod):
+            return UNCHANGED
+        settings, key = cluster.settings_of(autoscaler), autoscaler.key
+        case = pod, autoscaler, settings, self._context.constraints_for(pod, autoscaler)
+        earlier, verdict = self._latest.get(key, (None, UNCHANGED))
+        if case != earlier:
+            if len(self._latest) >= _MOST_REMEMBERED:
+                del self._latest[next(iter(self._latest))]
+            verdict = _verdict(*case)
+            self._latest[key] = case, verdict
+        return verdict
+
+
+def _verdict(
+    pod: Pod, autoscaler: Autoscaler, settings: ResolvedSettings, constraints: Constraints
+) -> Verdict:
+    sizing = size_pod(pod, autoscaler, settings, constraints, Purpose.ADMISSION)
     if sizing.refusal:
         return Verdict(warnings=[f"{autoscaler.key} is not applied, since {sizing.refusal}"])
     patch = admission_patch(pod, sizing, autoscaler.name)

@@ -10,13 +10,14 @@ from plumb_admission.review.protocol import MalformedReviewError
 from plumb_admission.reviewer import Reviewer
 from plumb_common.cluster import Cluster, Scope
 from plumb_common.gates import FeatureGates
+from plumb_common.objects.limit_range import LIMIT_RANGES
 from plumb_common.objects.pod import Resources
 from plumb_common.objects.pod_wire import PODS
 from plumb_common.objects.vpa import VPAS
 from plumb_common.sizing.context import SizingContext, SizingFlags
 from plumb_common.sizing.patch import admission_patch
 from plumb_common.sizing.result import ContainerSizing, Sizing
-from tests.support.manifests import container, deployment, recommendation, vpa
+from tests.support.manifests import container, deployment, limit_range, recommendation, vpa
 from tests.support.reviews import review_body
 from tests.support.webhook import pod_of
 
@@ -58,7 +59,7 @@ def test_P01_a_truncated_body_is_an_error():
 
 def test_P02_a_failure_admits_the_pod_with_that_error_and_no_patch():
     class Broken(SizingContext):
-        def size(self, *_):
+        def constraints_for(self, *_):
             raise RuntimeError("bad pod")
 
     response = respond(reviewer_with(context=Broken), review_body(pod_of(OWNER)))
@@ -67,6 +68,22 @@ def test_P02_a_failure_admits_the_pod_with_that_error_and_no_patch():
         "allowed": True,
         "status": {"message": "RuntimeError('bad pod')"},
     }
+
+
+def test_a_replica_gets_the_last_ones_patch_only_while_nothing_has_changed():
+    context = SizingContext(Cluster(), SizingFlags())
+    reviewer = Reviewer(context, lookups=None, gates=FeatureGates())
+
+    def values(**pod):
+        patch = patch_of(reviewer, pod_of(OWNER, requests="100m", **pod))
+        return [step["value"] for step in patch if step["path"].endswith("/cpu")]
+
+    for cpu in ("1", "1", "2"):
+        context.cluster.vpas.put(VPAS.decode(json.dumps(vpa("shop", recommend=cpu))))
+        assert values() == [cpu]
+    assert values(limits="200m") == ["2", "4"]
+    context.limit_ranges.put(LIMIT_RANGES.decode(json.dumps(limit_range("shop", max="3"))))
+    assert values(limits="200m") == ["1500m", "3"]
 
 
 def test_P03_an_empty_container_gets_its_maps_first():
