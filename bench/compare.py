@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench.clusters import Site, real_cluster
 from bench.population import CONTAINERS, REPLICAS, Population
-from bench.reviews import Caller, Tally, review_request, spread
+from bench.reviews import Caller, Tally, review_request, send_over, spread
 from bench.services import Trio, start_peer, start_plumb
 from plumb_sandbox import Api, Object, eventually
 from plumb_sandbox.service import Metrics
@@ -108,13 +108,14 @@ async def _steady_state(
 async def _under_load(trio: Trio, caller: Caller, requests: list[bytes], cycle: float) -> Object:
     """Replace every pod, in bursts spread over a cycle, so that none is lucky in its moment."""
     totals: Counter[str] = Counter()
-    start = time.monotonic()
-    for number in range(_BURSTS):
-        await asyncio.sleep(start + number * cycle / _BURSTS - time.monotonic())
-        burst = requests[number::_BURSTS] * REPLICAS
-        before = _clocks(trio)
-        _all_resized(await caller.send(burst, connections=_CONNECTIONS))
-        totals.update({name: now - before[name] for name, now in _clocks(trio).items()})
+    async with caller.connected(_CONNECTIONS) as links:  # The API server keeps its own open too.
+        start = time.monotonic()
+        for number in range(_BURSTS):
+            await asyncio.sleep(start + number * cycle / _BURSTS - time.monotonic())
+            burst = [request for request in requests[number::_BURSTS] for _ in range(REPLICAS)]
+            before = _clocks(trio)
+            _all_resized(await send_over(links, burst))
+            totals.update({name: now - before[name] for name, now in _clocks(trio).items()})
     return {name: 1000 * total / (len(requests) * REPLICAS) for name, total in totals.items()}
 
 

@@ -1,17 +1,20 @@
 """Sends pod reviews to a webhook, with a client light enough not to be what is measured."""
 
 import asyncio
+import contextlib
 import socket
 import ssl
 import statistics
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import httptools
 import msgspec
 
 from plumb_sandbox import Object
+
+Link = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _HOST = "127.0.0.1"
 _READ = 1 << 16
@@ -104,20 +107,33 @@ class Caller:
         return tally
 
     async def send(self, requests: Iterable[bytes], *, connections: int) -> Tally:
-        """Each connection sends the next request once it has its answer."""
-        tally, left = Tally(), iter(requests)
-        await asyncio.gather(*(self._converse(left, tally) for _ in range(connections)))
-        return tally
+        async with self.connected(connections) as links:
+            return await send_over(links, requests)
 
-    async def _converse(self, requests: Iterable[bytes], tally: Tally) -> None:
-        reader, writer = await asyncio.open_connection(_HOST, self.port, ssl=self.tls)
+    @contextlib.asynccontextmanager
+    async def connected(self, connections: int) -> AsyncIterator[list[Link]]:
+        links = await asyncio.gather(
+            *(asyncio.open_connection(_HOST, self.port, ssl=self.tls) for _ in range(connections))
+        )
         try:
-            for request in requests:
-                reply, began = _Reply(), time.perf_counter()
-                writer.write(request)
-                async with asyncio.timeout(_PATIENCE):
-                    while not reply.complete:
-                        reply.feed(await reader.read(_READ))
-                tally.add(time.perf_counter() - began, reply.body)
+            yield links
         finally:
-            writer.close()
+            for _, writer in links:
+                writer.close()
+
+
+async def send_over(links: list[Link], requests: Iterable[bytes]) -> Tally:
+    """Each connection sends the next request once it has its answer."""
+    tally, left = Tally(), iter(requests)
+
+    async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        for request in left:
+            reply, began = _Reply(), time.perf_counter()
+            writer.write(request)
+            async with asyncio.timeout(_PATIENCE):
+                while not reply.complete:
+                    reply.feed(await reader.read(_READ))
+            tally.add(time.perf_counter() - began, reply.body)
+
+    await asyncio.gather(*(converse(*link) for link in links))
+    return tally
