@@ -63,6 +63,14 @@ class Shop:
         self.fleet.sync(self.tracked)
         return self
 
+    def resize(self, **size):
+        """Give the pods a size that their workload's template does not have."""
+        self._template |= size
+        for pod in list(self.cluster.pods):
+            self.cluster.pods.put(self._pod(pod.name, pod.uid))
+        self.fleet.sync(self.tracked)
+        return self
+
     def _pod(self, name, uid, **status):
         pod = manifests.pod(NAMESPACE, name, **self._template)
         owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "app", "controller": True}

@@ -20,6 +20,7 @@ from plumb_recommender.model.estimator import TARGET, estimate, finish, recent_p
 from plumb_recommender.model.history import Histories
 from plumb_recommender.model.kills import Evidence, kills_in
 from plumb_recommender.model.parameters import Parameters
+from plumb_recommender.model.repeat_kills import repeat_base
 from plumb_recommender.model.table import Floats, indices
 from plumb_recommender.model.tuning import Tuning, tune, wants_whole_cores
 from plumb_recommender.prometheus.flags import PrometheusFlags
@@ -122,9 +123,8 @@ class Past:
                 if slot is not None and kill.time >= self.times[0]:
                     is_request = kill.evidence is Evidence.REQUEST
                     time = min(kill.time, self._now)
-                    histories.add_oom(
-                        slot, time, kill.memory, request=kill.request, is_request=is_request
-                    )
+                    repeat = repeat_base(kill, self._autoscaler(subject), self._cluster)
+                    histories.add_oom(slot, time, kill.memory, repeat=repeat, is_request=is_request)
 
     def _recommend(self, histories: Histories, by_key: Mapping[_Key, int]) -> None:
         rows = indices(list(by_key.values()))

@@ -22,6 +22,7 @@ from plumb_recommender.model.checkpoint import Checkpoint, State
 from plumb_recommender.model.history import Histories
 from plumb_recommender.model.kills import Evidence, Kill, kills_in, pod_token
 from plumb_recommender.model.parameters import Parameters
+from plumb_recommender.model.repeat_kills import repeat_base
 from plumb_recommender.model.table import Table
 from plumb_recommender.model.tuning import Tuning, tune, wants_whole_cores
 
@@ -283,8 +284,9 @@ class Fleet:
             )
             slot = self.histories.new_slot(history.row) if own is None else own
             is_request = kill.evidence is Evidence.REQUEST
+            repeat = repeat_base(kill, tracked.autoscaler, self.cluster)
             self.histories.add_oom(
-                slot, min(kill.time, now), kill.memory, request=kill.request, is_request=is_request
+                slot, min(kill.time, now), kill.memory, repeat=repeat, is_request=is_request
             )
             if own is None:
                 self.histories.slots.release(slot)

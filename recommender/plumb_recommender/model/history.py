@@ -130,16 +130,18 @@ class Histories:
         return np.flatnonzero(fresh)
 
     def add_oom(
-        self, slot: int, time: float, memory: float, *, request: float = 0, is_request: bool = False
+        self, slot: int, time: float, memory: float, *, repeat: float = 0, is_request: bool = False
     ) -> float:
-        """Learn that a container was killed at `memory`. Return what it is taken to need."""
+        """Learn that a container was killed at `memory`. Return what it is taken to need.
+
+        `repeat` stands in for `memory` while an earlier kill's floor lasts.
+        """
         slots = indices([slot])
         rows = self.rows_of(slots)
         row, floor = rows[0], self.oom_floors(rows, time)[0]
         used = self.containers["used"][slot]
-        if 0 < floor <= request:
-            # The limit is a multiple of an earlier bump, and each kill would multiply that again.
-            memory = request
+        if floor and repeat:
+            memory = repeat
         # A request that an earlier OOM raised says nothing of the need; bumping it would compound.
         base = used if is_request and floor and used else max(memory, used)
         bumped = max(

@@ -34,13 +34,35 @@ def test_node_pressure_does_not_compound_on_the_raised_request():
         shop.deploy(requests=f"100m/{AFTER_OOM_AT_1GI}")
 
 
-def test_N56_kills_do_not_compound_through_the_ratio_of_limit_to_request():
-    shop, sizes = Shop(), [128 * MI]
+@pytest.mark.parametrize("killed", [["app-0"], ["app-0", "app-0"], ["app-0", "app-1", "app-2"]])
+@pytest.mark.parametrize("declared", ["/1Gi", None])
+def test_N56_kills_do_not_compound_through_the_ratio_of_limit_to_request(killed, declared):
+    shop = Shop().deploy(dict.fromkeys(killed), requests="100m/128Mi", limits=declared)
+    sizes = [128 * MI]
     for _ in range(4):
-        shop.deploy(requests=f"100m/{sizes[-1]}", limits=f"/{8 * sizes[-1]}").use("0/100Mi").oom()
+        shop.resize(requests=f"100m/{sizes[-1]}", limits=f"/{8 * sizes[-1]}").use("0/100Mi")
+        assert sum(map(shop.oom, killed)) == len(killed)
         sizes.append(shop.recommendation().target["memory"])
     assert sizes[1] == AFTER_OOM_AT_1GI
     assert all(1.3 < after / before < 1.5 for before, after in pairwise(sizes[1:]))
+
+
+@pytest.mark.parametrize(
+    ("declared_limit", "options"),
+    [
+        pytest.param("/100Mi", {}, id="held-up-by-a-peak"),
+        pytest.param("/4Gi", {}, id="as-declared"),
+        pytest.param("/800Mi", {"mode": "Off"}, id="off"),
+        pytest.param(
+            "/800Mi", {"policies": [container_policy(controlledValues="RequestsOnly")]}, id="fixed"
+        ),
+    ],
+)
+def test_N45_a_repeated_kill_starts_from_a_limit_that_no_bump_gave(declared_limit, options):
+    shop = Shop(**options).deploy(limits=declared_limit)
+    shop.resize(limits="/100Mi").oom()
+    shop.resize(requests="100m/300Mi", limits="/1Gi").oom()
+    assert shop.recommendation().target["memory"] == AFTER_OOM_AT_1GI
 
 
 @pytest.mark.parametrize("limited", [True, False])
