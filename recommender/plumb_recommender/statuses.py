@@ -86,7 +86,7 @@ def _changed_annotations(
         sizes = {**sizes, SHARED: shared} if shared else {}
         stored = {**stored, SHARED: autoscaler.recommendation} if katalyst.has_advice else {}
     else:
-        floors = format_limit_floors(shared)
+        floors = format_limit_floors(shared, autoscaler.recommenders[0])
         if floors != autoscaler.annotations.get(LIMIT_FLOORS_ANNOTATION, ""):
             changed[LIMIT_FLOORS_ANNOTATION] = floors or None
     if sizes != stored:

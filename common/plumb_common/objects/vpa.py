@@ -36,6 +36,7 @@ VPA = Resource("autoscaling.k8s.io/v1", "verticalpodautoscalers", "VerticalPodAu
 
 # Upstream's status has no field for this, and the schema must stay upstream's.
 LIMIT_FLOORS_ANNOTATION = "status.plumb.autoscaling/memory-limit-floors"
+_BY = ";recommender="
 
 _Quantities = dict[str, WireQuantity] | None
 
@@ -162,20 +163,29 @@ def _policy(wire: WireContainerPolicy) -> ContainerPolicy:
     )
 
 
-def _limit_floors(annotation: str) -> dict[str, int]:
-    pairs = (entry.partition("=") for entry in annotation.split(",") if entry)
+def _limit_floors(
+    annotation: str, recommenders: tuple[str, ...], handing_over: bool
+) -> dict[str, int]:
+    """A former recommender's floors last only as long as the status that it wrote."""
+    floors, _, author = annotation.partition(_BY)
+    if (author or DEFAULT_RECOMMENDER) not in recommenders and not handing_over:
+        return {}
+    pairs = (entry.partition("=") for entry in floors.split(",") if entry)
     try:
         return parse_whole_amounts({container: floor for container, _, floor in pairs})
     except ValueError:  # Edited by hand. The recommender writes it again.
         return {}
 
 
-def format_limit_floors(recommendation: Mapping[str, ContainerRecommendation]) -> str:
-    return ",".join(
+def format_limit_floors(
+    recommendation: Mapping[str, ContainerRecommendation], recommender: str
+) -> str:
+    floors = ",".join(
         f"{container}={format_amount(MEMORY, entry.memory_limit_floor)}"
         for container, entry in sorted(recommendation.items())
         if entry.memory_limit_floor
     )
+    return floors + _BY + recommender if floors and recommender != DEFAULT_RECOMMENDER else floors
 
 
 def _recommendation(status: _Status, floors: dict[str, int]) -> dict[str, ContainerRecommendation]:
@@ -220,7 +230,9 @@ def to_autoscaler(wire: WireVpa) -> Autoscaler:
     recommenders = tuple(r.name for r in spec.recommenders or ()) or (DEFAULT_RECOMMENDER,)
     sizes = take_sizes(meta, recommenders)
     annotations = meta.kept_annotations
-    shared = _recommendation(status, _limit_floors(annotations.get(LIMIT_FLOORS_ANNOTATION, "")))
+    handing_over = 0 < (status.observed_generation or 0) < meta.generation
+    floors = _limit_floors(annotations.get(LIMIT_FLOORS_ANNOTATION, ""), recommenders, handing_over)
+    shared = _recommendation(status, floors)
     return Autoscaler(
         resource=VPA,
         namespace=namespace,
