@@ -22,7 +22,7 @@ from plumb_common.flags import (
     number,
 )
 from plumb_common.quantity import CPU, MEMORY
-from plumb_common.windows import Window, parse_windows
+from plumb_common.windows import NEVER, Window, parse_windows
 
 PREFIX = "plumb.autoscaling/"
 MAX_VALUE_LENGTH = 2048
@@ -172,7 +172,7 @@ class ResolvedSettings:
 
     general: Settings = Settings()
     containers: Mapping[str, Settings] = dataclasses.field(default_factory=dict)
-    # Annotation to what is wrong with it. Such an annotation is passed over.
+    # Annotation to what is wrong with it. Such an annotation is passed over, but see NEVER.
     problems: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def of(self, container: str) -> Settings:
@@ -196,6 +196,8 @@ def _override(base: ResolvedSettings, annotations: tuple[tuple[str, str], ...]) 
                 changes.setdefault(container, {})[name.replace("-", "_")] = value
         except ValueError as error:
             problems[annotation] = str(error)
+            if name == "update-windows":
+                changes.setdefault("", {})["update_windows"] = (NEVER,)
     general = changes.pop("", {})
     containers = {
         name: dataclasses.replace(base.of(name), **(general | changes.get(name, {})))

@@ -34,6 +34,10 @@ class Window:
         return opened_today or ((day - 1) % 7 in self.days and minute < self.end)
 
 
+# Stands in for windows that cannot be read: whoever wrote them did not mean "always".
+NEVER = Window("", frozenset(), 0, _MINUTES_A_DAY, UTC)
+
+
 def parse_windows(text: str) -> tuple[Window, ...]:
     return tuple(
         _window(" ".join(part.split())) for part in re.split("[;\n]", text) if part.strip()

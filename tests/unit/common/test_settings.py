@@ -4,7 +4,7 @@ from fractions import Fraction
 import pytest
 
 from plumb_common.settings import PREFIX, LimitPolicy, LimitRule, ResolvedSettings, Settings
-from plumb_common.windows import parse_windows
+from plumb_common.windows import NEVER, parse_windows
 
 
 def resolve(*layers, defaults=None):
@@ -51,7 +51,8 @@ def test_values_are_read_as_people_type_them():
 def test_a_bad_setting_is_reported_and_spoils_no_other(name, text, message):
     resolved = resolve({name: text, "override-hpa": "true"})
     assert message in resolved.problems[PREFIX + name]
-    assert resolved.general == Settings(override_hpa=True)
+    windows = (NEVER,) if name == "update-windows" else ()
+    assert resolved.general == Settings(override_hpa=True, update_windows=windows)
 
 
 @pytest.mark.parametrize(

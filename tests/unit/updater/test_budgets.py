@@ -100,6 +100,27 @@ def test_N25_unready_pods_of_another_revision_count(ready_new_pods, evicted):
     assert world.act() == {}
 
 
+@pytest.mark.parametrize("kind", ["ReplicaSet", "DaemonSet"])
+def test_the_ooms_of_a_new_revision_evict_no_healthy_pod_of_the_old(kind):
+    world = proven(World(kind, limits="/100Mi")).autoscale("/200Mi")
+    revision = {"labels": {"controller-revision-hash": "new"}}
+    if kind == "ReplicaSet":
+        revision = {"owner": roll_out(world, 4, 1)}
+    else:
+        world.cluster.workloads[kind].put(replace(world.owner, replicas=5))
+    first = world.add(**revision, ready_since=None)
+    world.oom(first)
+    (rescue,) = world.act().values()
+    world.remove(first)
+    assert set(world.steps().values()) == {Reason.ROLLOUT_UNHEALTHY}
+    second = world.add(rescue.sizing, **revision, ready_since=None)
+    assert set(world.steps().values()) == {Reason.ROLLOUT_UNHEALTHY}
+    world.oom("app-0")
+    assert world.steps()["app-0"] is Verb.EVICT
+    world.change(second, ready_since=NOW)
+    assert Reason.ROLLOUT_UNHEALTHY not in world.steps().values()
+
+
 def test_the_first_pod_of_a_rollout_is_rescued():
     world = World(limits="/100Mi").autoscale("/200Mi")
     first = world.add(owner=roll_out(world, 4, 1), ready_since=None)

@@ -110,6 +110,48 @@ def test_a_target_that_is_capped_just_above_the_kill_is_applied_after_a_moment()
     assert world.steps() == {"app-2": Verb.EVICT}
 
 
+@pytest.mark.parametrize(
+    ("cause", "options"),
+    [
+        ("RequestsOnly", {"policies": [container_policy(controlledValues="RequestsOnly")]}),
+        ("memory-limit-ceiling", {"settings": {"memory_limit_ceiling": "1Gi"}}),
+        ("maxAllowed", {"policies": [container_policy(max_allowed="/900Mi")]}),
+    ],
+)
+@pytest.mark.parametrize("mode", ["Recreate", "InPlace"])
+def test_a_kill_at_a_limit_that_may_not_rise_is_reported(cause, options, mode):
+    world = World(requests="/900Mi", limits="/1Gi")
+    world.oom("app-2")
+    assert world.autoscale(WIDE, mode=mode).plan().conditions == ()
+    plan = world.autoscale(WIDE, mode=mode, **options).plan()
+    (reported,) = plan.conditions
+    assert reported.type == "OOMNotRescued"
+    assert cause in reported.message
+    world.now = plan.review_at
+    assert world.plan().conditions == ()
+
+
+@pytest.mark.parametrize(
+    ("advice", "step"),
+    [
+        (recommendation("25m", "25m", "36"), Reason.HISTORY_LOADING),
+        (recommendation("25m", "25m", "300m"), Verb.EVICT),
+        (recommendation("2", "25m", "36"), Verb.EVICT),
+    ],
+)
+def test_an_old_pod_within_its_bounds_does_not_shrink_on_a_short_history(advice, step):
+    world = World(requests="1").autoscale(advice)
+    world.now += 13 * HOUR
+    world.autoscaler = replace(world.autoscaler, conditions=(condition("LowConfidence"),))
+    assert world.steps()["app-0"] is step
+
+
+def test_update_windows_that_cannot_be_read_allow_no_disruption():
+    world = World().autoscale("200m", settings={"update_windows": "Sat 22:00-06:00 Berlin"})
+    assert set(world.steps().values()) == {Reason.OUTSIDE_WINDOW}
+    assert "invalid" in world.plan().conditions[0].message
+
+
 def test_N21_nothing_shrinks_while_history_is_loading():
     world = World(requests="200m")
     for target, step in (("100m", Reason.HISTORY_LOADING), ("300m", Verb.EVICT)):

@@ -7,6 +7,7 @@ from plumb_common.model import Autoscaler
 from plumb_common.ownership import Ownership
 from plumb_updater.decide.backoff import UPDATE_BACKOFF
 from plumb_updater.decide.katalyst import APPLIED, UPDATED
+from plumb_updater.decide.needs import Case
 from plumb_updater.decide.obstacles import NO_RESIZE_SUBRESOURCE, refused_eviction
 from plumb_updater.decide.plan import LASTING, Action, Hold, Reason, Verb, Verdict
 from plumb_updater.decide.situation import Situation
@@ -15,6 +16,7 @@ UPDATE_BLOCKED = "UpdateBlocked"
 IN_PLACE_UNAVAILABLE = "InPlaceUnavailable"
 CAPPED_TO_FIT = "CappedToFit"
 HPA_CONFLICT = "HPAConflict"
+OOM_NOT_RESCUED = "OOMNotRescued"
 SUPERSEDED = "Superseded"
 OWNED_CONDITIONS = (
     UPDATE_BACKOFF,
@@ -22,6 +24,7 @@ OWNED_CONDITIONS = (
     IN_PLACE_UNAVAILABLE,
     CAPPED_TO_FIT,
     HPA_CONFLICT,
+    OOM_NOT_RESCUED,
     SUPERSEDED,
     UPDATED,
     APPLIED,
@@ -38,6 +41,11 @@ def lost_target(ownership: Ownership, autoscaler: Autoscaler) -> Iterator[Condit
             "changes no pod. Delete one, or turn it Off"
         )
         yield condition(SUPERSEDED, True, "SameTarget", message)
+
+
+def unrescued(cases: Sequence[Case]) -> Iterator[Condition]:
+    if causes := {cause for case in cases for cause in case.unrescued}:
+        yield condition(OOM_NOT_RESCUED, True, "LimitCannotRise", _listed(causes))
 
 
 def conditions_for(situation: Situation, verdicts: Sequence[Verdict]) -> Iterator[Condition]:

@@ -6,6 +6,7 @@ from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Phase, Pod
 from plumb_common.settings import DisruptionSettings
 from plumb_common.times import MINUTE
+from plumb_common.windows import NEVER
 from plumb_updater.decide.eligibility import Gap, meets
 from plumb_updater.decide.plan import Hold, Reason
 from plumb_updater.decide.siblings import Siblings
@@ -64,6 +65,9 @@ def outside_window(settings: DisruptionSettings, now: float) -> Hold | None:
     windows = settings.update_windows
     if not windows or any(window.contains(now) for window in windows):
         return None
+    if NEVER in windows:
+        message = "The setting update-windows is invalid, so it allows no disruption"
+        return Hold(Reason.OUTSIDE_WINDOW, message)
     listed = "; ".join(window.text for window in windows)
     message = f"The setting update-windows allows disruption only at {listed}"
     return Hold(Reason.OUTSIDE_WINDOW, message, until=now - now % MINUTE + MINUTE)

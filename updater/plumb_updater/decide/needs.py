@@ -12,7 +12,7 @@ from plumb_common.sizing.annotations import boost_annotation, boosted_containers
 from plumb_common.sizing.outcome import NEAR_CAP
 from plumb_common.sizing.result import Reason as SizingReason
 from plumb_updater.decide.eligibility import Gap, has_drifted, need_for, need_of
-from plumb_updater.decide.ooms import Kill, current_kills, wait_for_recommender
+from plumb_updater.decide.ooms import Kill, cap_on_limit, current_kills, wait_for_recommender
 from plumb_updater.decide.plan import Hold, Need, Reason, Trigger
 from plumb_updater.decide.proposals import Proposal, Proposals
 from plumb_updater.decide.rules import UpdateRules
@@ -31,7 +31,8 @@ class Case:
     hold: Hold | None = None  # stands whichever way the pod would be updated
     obsolete_annotations: tuple[str, ...] = ()  # after a resize
     recent_oom: bool = False
-    due_at: float | None = None  # when time alone will give it a need
+    unrescued: tuple[str, ...] = ()  # why killed containers can get no higher limit
+    due_at: float | None = None  # when time alone will change its case
 
 
 def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
@@ -98,12 +99,20 @@ def _weigh_kills(situation: Situation, case: Case, kills: Sequence[Kill]) -> Non
     if autoscaler.evict_after_oom and situation.gates.enabled(Gate.PER_VPA_CONFIG):
         quick = autoscaler.evict_after_oom
     case.recent_oom = True
+    ends = [kill.current_until for kill in kills if kill.current_until > situation.now]
+    case.due_at = min(filter(None, (case.due_at, *ends)), default=None)
+    hopeful = []
     for kill in kills:
+        if cap := cap_on_limit(kill, case.pod, autoscaler, case.goal.sizing):
+            message = f"container {kill.container} was OOM-killed, and {cap} holds its limit down"
+            case.unrescued += (message,)
+            continue
+        hopeful.append(kill)
         if kill.helped_by(size) and (case.need or kill.ran_for < quick):
             message = f"container {kill.container} was OOM-killed and can get more memory"
             case.need = need_for(case.goal.gaps, Trigger.OOM, message)
     if case.need:
-        case.hold = wait_for_recommender(kills, case.pod, autoscaler, size, situation.now)
+        case.hold = wait_for_recommender(hopeful, case.pod, autoscaler, size, situation.now)
 
 
 def _hold_by_autoscaler(situation: Situation, need: Need) -> Hold | None:
@@ -114,6 +123,9 @@ def _hold_by_autoscaler(situation: Situation, need: Need) -> Hold | None:
     fetching = autoscaler.condition("FetchingHistory")
     if fetching and fetching.holds and need.shrinks and not need.rescue:
         return Hold(Reason.HISTORY_LOADING, "No pod shrinks until the recommender has its history")
+    unsure = autoscaler.condition("LowConfidence")
+    if unsure and unsure.holds and need.shrinks and need.trigger is Trigger.DRIFT:
+        return Hold(Reason.HISTORY_LOADING, "No pod within its bounds shrinks on a short history")
     per_pod = situation.settings.granularity is Granularity.POD
     if per_pod and not autoscaler.parts and autoscaler.condition("PerPodSizes"):
         return Hold(Reason.HISTORY_LOADING, "The pods' own sizes are yet to be written again")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Pod, Resources
 from plumb_common.quantity import MEMORY, Amount
+from plumb_common.sizing.result import Reason as SizingReason
+from plumb_common.sizing.result import Sizing
 from plumb_common.times import MINUTE
 from plumb_updater.decide.plan import Hold, Reason
 from plumb_updater.decide.sizes import Size
@@ -16,6 +18,7 @@ _CURRENT_FOR = 10 * MINUTE
 _RAISED = 1.2
 # Otherwise it gets this long to do so. A kill's time is cut to whole seconds.
 _TIME_TO_LEARN = 3.0
+_FIXED_LIMIT = "controlledValues RequestsOnly or memory-limit-policy keep"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class Kill:
     at: float
     ran_for: float
     resources: Resources
+
+    @property
+    def current_until(self) -> float:
+        """Unless the container is still down by then."""
+        return self.at + _CURRENT_FOR
 
     def helped_by(self, size: Size) -> bool:
         return _memory(size.get(self.container, self.resources)) > _memory(self.resources)
@@ -46,6 +54,19 @@ def current_kills(pod: Pod, now: float) -> list[Kill]:
                 Kill(status.name, last.finished, ran_for, pod.resources_in_force(container))
             )
     return kills
+
+
+def cap_on_limit(kill: Kill, pod: Pod, autoscaler: Autoscaler, sizing: Sizing) -> str:
+    """Name what keeps the fatal limit from rising, or return "" if nothing is known to."""
+    sized = sizing.container(kill.container)
+    if sized is None or MEMORY not in kill.resources.limits or kill.helped_by(sizing.proposed):
+        return ""
+    for step in reversed(sized.adjustments):
+        if step.resource == MEMORY and step.after < step.before:
+            return _FIXED_LIMIT if step.reason is SizingReason.CONTAINER_LIMIT else step.cause
+    entry = autoscaler.recommendation_for(pod).get(kill.container)
+    capped = entry and entry.uncapped_target.get(MEMORY, 0) > entry.target.get(MEMORY, 0)
+    return "maxAllowed" if capped else ""
 
 
 def wait_for_recommender(

@@ -94,6 +94,7 @@ class Reason(StrEnum):
     DO_NOT_EVICT = "DoNotEvict"
     EVICTION_REQUIREMENTS = "EvictionRequirements"
     OUTSIDE_WINDOW = "OutsideWindow"
+    ROLLOUT_UNHEALTHY = "RolloutUnhealthy"
 
 
 # The reasons that the UpdateBlocked condition reports, the most telling first.

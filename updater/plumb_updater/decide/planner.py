@@ -11,7 +11,7 @@ from plumb_common.objects.pod import Pod
 from plumb_common.ownership import Ownership
 from plumb_common.sizing.context import SizingContext
 from plumb_updater.decide.backoff import stored_backoff
-from plumb_updater.decide.conditions import conditions_for, lost_target
+from plumb_updater.decide.conditions import conditions_for, lost_target, unrescued
 from plumb_updater.decide.group import hold_group
 from plumb_updater.decide.katalyst import katalyst_conditions
 from plumb_updater.decide.ledger import Eviction, Ledger
@@ -72,6 +72,7 @@ class Planner:
         conditions = (
             *lost_target(ownership, autoscaler),
             *conditions_for(situation, verdicts),
+            *unrescued(cases),
             *(katalyst_conditions(ownership, situation, cases, verdicts) if katalyst else ()),
         )
         return Plan(

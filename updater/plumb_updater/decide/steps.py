@@ -13,6 +13,7 @@ from plumb_updater.decide import guards, obstacles
 from plumb_updater.decide.backoff import Failure
 from plumb_updater.decide.needs import Case
 from plumb_updater.decide.plan import Action, Hold, Need, Reason, Trigger, Verb
+from plumb_updater.decide.revisions import Revisions
 from plumb_updater.decide.siblings import Siblings
 from plumb_updater.decide.situation import Situation
 from plumb_updater.decide.sizes import restarts_a_container
@@ -38,6 +39,10 @@ class Steps:
         for room in self._outlook.promised_room():
             reserved.add(room)
         return reserved
+
+    @cached_property
+    def _revisions(self) -> Revisions:
+        return Revisions(self._situation)
 
     def choose(self, case: Case, need: Need) -> Action | Hold:
         step = case.hold or self._hold_on_any_change(case.siblings) or self._step(case, need)
@@ -179,6 +184,8 @@ class Steps:
 
     def _hold_by_budgets(self, case: Case, need: Need) -> Hold | None:
         pod = case.pod
+        if hold := self._revisions.hold(pod, case.siblings, need, case.goal.gaps):
+            return hold
         if not (_is_crashing(pod, need) or case.siblings.may_disrupt(pod)):
             return _workload_budget(case.siblings)
         if self._outlook.disruptions_left < 1 and not need.rescue:
