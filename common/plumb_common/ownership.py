@@ -96,6 +96,10 @@ class Ownership:
             return False
         if matching is Matching.HISTORICAL and (fresh or pod.created == created):
             return False
+        return self.selects(autoscaler, pod)
+
+    def selects(self, autoscaler: Autoscaler, pod: Pod) -> bool:
+        """Whether the pod matches the selector annotation of a Katalyst VPA's workload."""
         query = _selector(self._annotation(autoscaler, SELECTOR_ANNOTATION))
         return query is not None and query.matches(pod.labels)
 

@@ -35,8 +35,11 @@ _GATHER_CHANGES = 0.1
 # Changes of pods, and failures, are answered this often: a status may list hundreds of pods.
 _LEISURE = 2.0
 _LONGEST_MESSAGE = 1024
+_LONGEST_NAME = 253
 _PODS_MATCHED = condition(NO_PODS, False, "PodsMatched")
-_NO_PODS_MATCHED = condition(NO_PODS, True, NO_PODS, "The target is missing or has no pods")
+_NO_PODS_MATCHED = condition(
+    NO_PODS, True, NO_PODS, "The target is missing, or has no pods that its selector matches"
+)
 
 
 class Relay:
@@ -132,7 +135,7 @@ class Relay:
     async def _serve(self, kvpa: Autoscaler, katalyst: Katalyst, vparec: Vparec | None) -> None:
         ownership = self._cluster.ownership
         under = ownership.pods_under(kvpa.target) if kvpa.target else []
-        pods = [pod for pod in under if pod.active]
+        pods = [pod for pod in under if pod.active and ownership.selects(kvpa, pod)]
         offers = vparec.spec if vparec else None
         if not katalyst.outside_recommender:
             offers = offers_of(kvpa, pods) if katalyst.has_advice else None
@@ -173,14 +176,15 @@ class Relay:
             path = VPAREC.path(vparec.namespace, vparec.name)
             return VPARECS.decode(await self._client.merge_patch(path, patch))
         owner = OwnerReference(KVPA.kind, kvpa.name, KVPA.api_version, kvpa.uid, controller=True)
+        # One that a former kvpa of this name left behind is not this one's to change.
+        namesake = self._vparecs.get(kvpa.namespace, kvpa.name)
+        taken = namesake and ownership_problem(namesake, kvpa)
+        suffix = f"-{kvpa.uid[:8]}"
+        name = kvpa.name[: _LONGEST_NAME - len(suffix)].rstrip(".") + suffix if taken else kvpa.name
         body = {
             "apiVersion": VPAREC.api_version,
             "kind": VPAREC.kind,
-            "metadata": {
-                "name": kvpa.name,
-                "labels": dict(kvpa.labels),
-                "ownerReferences": [owner],
-            },
+            "metadata": {"name": name, "labels": dict(kvpa.labels), "ownerReferences": [owner]},
             "spec": offers,
         }
         return VPARECS.decode(await self._client.request("POST", VPAREC.path(kvpa.namespace), body))

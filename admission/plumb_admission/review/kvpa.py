@@ -17,6 +17,7 @@ from plumb_common.model import ControlledValues, Matching
 from plumb_common.objects.kvpa import (
     KVPA,
     MATCHINGS,
+    MEAN_CPU,
     STRATEGIES,
     WireAlgorithmPolicy,
     WireContainerPolicy,
@@ -57,9 +58,12 @@ def _inspect(request: Request, body: msgspec.Raw, ownership: Ownership) -> tuple
         *_extension_faults(spec.resource_policy.algorithm_policy),
         *setting_faults(meta.annotations or {}),
     ]
+    mean_cpu = spec.resource_policy.algorithm_policy.recommender == MEAN_CPU
     for index, policy in enumerate(spec.resource_policy.container_policies):
         at = (_RESOURCE / "containerPolicies").entry(index, policy.container_name)
         faults += _container_policy_faults(at, policy)
+        if mean_cpu and policy.controlled_values == ControlledValues.LIMITS_ONLY:
+            faults.append((at / "controlledValues").warning(f"{MEAN_CPU} sets no limit"))
     return meta.name, faults
 
 

@@ -80,7 +80,6 @@ spec:
                   properties:
                     algorithmPolicy:
                       type: object
-                      required: [granularity]
                       properties:
                         recommender:
                           description: >-
@@ -100,7 +99,7 @@ spec:
                       type: array
                       items:
                         type: object
-                        required: [containerName, controlledValues, resourceResizePolicy]
+                        required: [containerName]
                         properties:
                           containerName:
                             description: A container, or * for those without a policy.

@@ -6,6 +6,7 @@ from sys import intern
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from plumb_common.conditions import Condition
 from plumb_common.model import (
@@ -23,7 +24,7 @@ from plumb_common.objects.meta import Kind, ObjectMeta, Ref, Resource, Wire, dec
 from plumb_common.objects.sizes import Sizes, parts_of, take_sizes
 from plumb_common.objects.vpa import WireTargetRef, positive_amounts
 from plumb_common.parts import SHARED
-from plumb_common.quantity import CPU, RESOURCES, WireQuantity, parse_whole_amounts
+from plumb_common.quantity import CPU, RESOURCES, QuantityError, WireQuantity, parse_whole_amounts
 from plumb_common.settings import PREFIX, Algorithm, Granularity
 
 KVPA = Resource(
@@ -160,6 +161,21 @@ def _policy(wire: WireContainerPolicy) -> ContainerPolicy:
     )
 
 
+def _policies(wire: WireResourcePolicy) -> tuple[ContainerPolicy, ...]:
+    policies = tuple(map(_policy, wire.container_policies))
+    if wire.algorithm_policy.recommender != MEAN_CPU:
+        return policies
+    # A limit that followed the mean would throttle the container, and so lower the mean again.
+    return tuple(
+        replace(
+            policy,
+            enabled=policy.controlled_values is not ControlledValues.LIMITS_ONLY,
+            controlled_values=ControlledValues.REQUESTS_ONLY,
+        )
+        for policy in (ContainerPolicy(), *policies)
+    )
+
+
 def _recommendation(entries: Iterable[ContainerResources]) -> Recommendation:
     return {intern(entry.container_name): _entry(entry) for entry in entries}
 
@@ -174,8 +190,12 @@ def _entry(wire: ContainerResources) -> ContainerRecommendation:
 
 
 def _sizes_in(status: KvpaStatus) -> Sizes:
-    own = {p.pod_name: _recommendation(p.container_recommendations) for p in status.pod_resources}
-    return own | {SHARED: _recommendation(status.container_resources)}
+    entries = {pod.pod_name: pod.container_recommendations for pod in status.pod_resources}
+    entries[SHARED] = status.container_resources
+    try:
+        return {part: _recommendation(own) for part, own in entries.items()}
+    except QuantityError:  # The kvpa must stay in the cache, or nothing could mend its status.
+        return {}
 
 
 def _mode(strategy: str, matching: Matching) -> UpdateMode:
@@ -209,7 +229,7 @@ def to_autoscaler(wire: _WireKvpa) -> Autoscaler:
         labels=shared_map(meta.labels),
         annotations=shared_map({**meta.kept_annotations, **_settings(algorithm)}),
         mode=_mode(update.pod_updating_strategy, matching),
-        policies=tuple(map(_policy, spec.resource_policy.container_policies)),
+        policies=_policies(spec.resource_policy),
         recommendation=shared,
         parts=parts_of(sizes, shared),
         conditions=status.conditions,

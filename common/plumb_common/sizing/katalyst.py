@@ -12,7 +12,7 @@ from plumb_common.model import (
     ControlledValues,
 )
 from plumb_common.objects.meta import EMPTY
-from plumb_common.quantity import MAX_INT64, MEMORY, Amount, describe_amount
+from plumb_common.quantity import MAX_INT64, MEMORY, MI, Amount, describe_amount
 from plumb_common.settings import LimitPolicy, LimitRule, SizingSettings
 from plumb_common.sizing.container import aim, limit_curve, release
 from plumb_common.sizing.frame import Frame
@@ -48,11 +48,16 @@ def aim_literally(
         if request and limit is None:  # Plumb's own advice, which is for one amount.
             limit = max(request, entry.memory_limit_floor if resource == MEMORY else 0)
             lower, upper = entry.lower_bound.get(resource), entry.upper_bound.get(resource)
+            if max(limit, policy.min_allowed.get(resource, 0)) <= slot.request:
+                return  # The request covers the need. That must not bar the other resource.
         request = None
     if min(request or 0, limit or 0) < 0:
         frame.illegal = f"container {name} would get a negative amount of {resource}"
         return
     request, limit = (_allowed(amount, policy, resource) for amount in (request, limit))
+    if resource == MEMORY and min(request or MI, limit or MI) < MI:
+        frame.illegal = f"container {name} would get under 1Mi of memory; check the unit"
+        return
     # Kubernetes gives a container that has only a limit a request of the same size.
     kept = limit if slot.start.request is None else slot.start.request
     wanted, most = request or kept, limit or slot.start.limit

@@ -1,5 +1,6 @@
 """What a Katalyst VPA's status and its recommendation object should say."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -24,10 +25,10 @@ from plumb_common.objects.vparec import ContainerOffer, Offer, Offers, PodOffer,
 from plumb_common.parts import is_node, part_of
 from plumb_common.quantity import (
     MEMORY,
+    Amount,
     Amounts,
     format_amount,
     format_amounts,
-    parse_amount,
     parse_amounts,
 )
 
@@ -113,11 +114,11 @@ def echo_of(status: KvpaStatus) -> Offers:
 
 
 def _listed(entries: Iterable[T], name_of: Callable[[T], str]) -> list[T]:
-    """As Katalyst lists them: by descending name, and only the first of each."""
+    """As Katalyst lists them: by descending name, and only the first of each name."""
     first: dict[str, T] = {}
     for entry in entries:
         first.setdefault(name_of(entry), entry)
-    return [first[name] for name in sorted(first, reverse=True)]
+    return [first[name] for name in sorted(first, reverse=True) if name]
 
 
 def _entry(kvpa: Autoscaler, offer: ContainerOffer, pods: Sequence[Pod]) -> ContainerResources:
@@ -138,25 +139,28 @@ def _entry(kvpa: Autoscaler, offer: ContainerOffer, pods: Sequence[Pod]) -> Cont
 
 def _side(offer: Offer, policy: ContainerPolicy | None, present: Sequence[Amounts]) -> Side:
     given = offer.resources or {}
-    target = dict(given)
-    if policy:
-        target = {name: given[name] for name in policy.controlled_resources if name in given}
-        for name, amount in parse_amounts(target).items():
-            raised = max(amount, policy.min_allowed.get(name, amount))
-            if (capped := min(raised, policy.max_allowed.get(name, raised))) != amount:
-                target[name] = format_amount(name, capped)
-    current = {}
-    for name, quantity in target.items():
-        goal = parse_amount(name, quantity)
+    target, current = {}, {}
+    for name, amount in parse_amounts(given).items():
+        if policy and name not in policy.controlled_resources:
+            continue
+        goal = _within(policy, name, amount) if policy else amount
+        target[name] = given[name] if goal == amount else format_amount(name, goal)
         if amounts := {each[name] for each in present if name in each}:
-            current[name] = min(amounts - {goal}, default=goal)
+            # A pod is given whole bytes for an amount like 1.2Gi.
+            others = amounts - {goal, math.ceil(goal)}
+            current[name] = format_amount(name, min(others)) if others else target[name]
     return Side(
-        current=_spelled(current),
+        current=current or None,
         target=target or None,
         uncapped_target=given or None,
         lower_bound=_spelled(policy.min_allowed) if policy else None,
         upper_bound=_spelled(policy.max_allowed) if policy else None,
     )
+
+
+def _within(policy: ContainerPolicy, resource: str, amount: Amount) -> Amount:
+    raised = max(amount, policy.min_allowed.get(resource, amount))
+    return min(raised, policy.max_allowed.get(resource, raised))
 
 
 def _spelled(amounts: Amounts) -> Quantities:

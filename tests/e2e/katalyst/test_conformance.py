@@ -257,6 +257,18 @@ async def test_K15_a_missing_workload_is_reported(stage):
     await reports(stage, "NoPodsMatched", True, "NoPodsMatched")
     await deploy(stage, "Deployment", replicas=1)
     await reports(stage, "NoPodsMatched", False, "PodsMatched")
+    await annotate(stage, {"vpa.katalyst.kubewharf.io/selector": "tier=none"})
+    await reports(stage, "NoPodsMatched", True, "NoPodsMatched")
+
+
+@concurrent
+async def test_a_recommendation_left_by_a_former_kvpa_is_not_in_the_way(stage):
+    await stage.api.create(manifests.manifest(katalyst.API, VPAREC, stage.namespace, "app"))
+    await deploy(stage, replicas=1)
+    owner = await autoscale(stage, recommender="")
+    name = f"app-{owner['metadata']['uid'][:8]}"
+    await stage.until(lambda: stage.api.find(VPAREC, name, stage.namespace))
+    await reports(stage, RELAYED, True, "Updated", VPAREC, name)
 
 
 @concurrent

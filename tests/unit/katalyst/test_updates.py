@@ -1,13 +1,17 @@
 """The updater's plan for a kvpa."""
 
+from pathlib import Path
+
 import msgspec
 import pytest
+import yaml
 from msgspec.structs import replace
 
-from plumb_common.objects.kvpa import KVPAS
+from plumb_common.objects.kvpa import KVPAS, MEAN_CPU
 from plumb_common.objects.quota import QUOTAS
 from plumb_common.objects.vparec import Offers
 from plumb_common.ownership import ENABLE_ANNOTATION, SELECTOR_ANNOTATION
+from plumb_common.quantity import QuantityError
 from plumb_recommender.model.katalyst import status_of
 from plumb_updater.decide import Reason, Verb
 from tests.support import capacity, katalyst, records
@@ -125,9 +129,84 @@ def test_limits_only_takes_plumbs_advice_for_the_limit():
     assert action.sizing.proposed == {"app": records.resources("100m/100Mi", "/400Mi")}
 
 
+def advised(world, advice):
+    recommendation = records.autoscaler(advice).recommendation
+    world.autoscaler = replace(world.autoscaler, recommendation=recommendation)
+    return world
+
+
+def test_limits_only_raises_memory_although_cpu_needs_less_than_its_request():
+    policy = container_policy(controlledValues="LimitsOnly", controlledResources=["cpu", "memory"])
+    world = world_of(recommender="", policies=[policy], template={"limits": "1/200Mi"})
+    action = next(iter(advised(world, "50m/300Mi").act().values()))
+    assert action.sizing.proposed == {"app": records.resources("100m/100Mi", "1/300Mi")}
+
+
+@pytest.mark.parametrize("policies", [[], [container_policy("app")]])
+def test_K06_the_mean_never_moves_a_limit(policies):
+    world = world_of(recommender=MEAN_CPU, policies=policies, template={"limits": "1"})
+    action = next(iter(advised(world, "50m").act().values()))
+    assert action.sizing.proposed == {"app": records.resources("50m/100Mi", "1")}
+
+
+@pytest.mark.parametrize("values", ["RequestsAndLimits", "LimitsOnly"])
+def test_K11_the_mean_does_not_throttle_a_guaranteed_pod(values):
+    policies, template = [container_policy(controlledValues=values)], {"limits": "100m/100Mi"}
+    world = world_of(recommender=MEAN_CPU, policies=policies, template=template)
+    assert advised(world, "50m").steps() == {}
+
+
+def test_memory_in_the_wrong_unit_is_not_applied():
+    world = world_of(offer("/128m", "/512m"), template={"limits": "/200Mi"})
+    assert world.steps() == {}
+    assert "check the unit" in conditions(world)[UPDATED].message
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"default": offer("1", container="typo")}, "No recommendation applies"),
+        ({"default": "1", "on_workload": {SELECTOR_ANNOTATION: "a in ("}}, "No running pod"),
+    ],
+)
+def test_having_nothing_to_do_is_explained(options, message):
+    assert message in conditions(world_of(**options))[APPLIED].message
+
+
+def test_an_unreadable_amount_neither_enters_a_status_nor_hides_its_kvpa():
+    given = offer("1/1e100")
+    with pytest.raises(QuantityError):
+        world_of(given, policies=[container_policy()])
+    entry = {"containerName": "app", "requests": {"target": given["requests"]["resources"]}}
+    manifest = katalyst.kvpa(records.NAMESPACE) | {"status": {"containerResources": [entry]}}
+    assert not records.decoded(KVPAS, manifest).recommendation
+
+
+def test_a_fractional_target_is_current_once_pods_have_it_in_whole_bytes():
+    world = world_of(template={"requests": "/1288490189"})
+    offers = msgspec.convert(katalyst.offers("/1.2Gi"), Offers)
+    [entry] = status_of(world.autoscaler, offers, [world.pod("app-0")]).container_resources
+    assert entry.requests.current == {"memory": "1.2Gi"}
+
+
 def test_a_status_lists_names_downwards_and_keeps_the_first_duplicate():
     given = [offer("1", container="a"), offer("2", container="b"), offer("3", container="a")]
+    given.append(offer("4", container=""))
     offers = msgspec.convert({"containerRecommendations": given}, Offers)
     status = status_of(world_of().autoscaler, offers, [])
     listed = [(each.container_name, each.requests.target) for each in status.container_resources]
     assert listed == [("b", {"cpu": "2"}), ("a", {"cpu": "1"})]
+
+
+def test_the_crd_requires_no_field_that_it_defaults():
+    """Clients that validate before the server fills in defaults would refuse the manifest."""
+
+    def clashes(schema):
+        fields = schema.get("properties", {})
+        yield from (name for name in schema.get("required", ()) if "default" in fields[name])
+        for inner in filter(None, (*fields.values(), schema.get("items"))):
+            yield from clashes(inner)
+
+    path = Path(__file__).parents[3] / "charts/plumb/crds" / f"{KVPAS.resource.plural}.yaml"
+    version = yaml.safe_load(path.read_text())["spec"]["versions"][0]
+    assert not list(clashes(version["schema"]["openAPIV3Schema"]))
