@@ -27,8 +27,11 @@ from plumb_recommender.model.checkpoint import (
     encode_checkpoint,
     resource_for,
 )
-from plumb_recommender.model.fleet import Fleet, History, HistoryKey, Tracked
+from plumb_recommender.model.expiry import expired_containers, expired_parts
+from plumb_recommender.model.fleet import Fleet
+from plumb_recommender.model.resumption import restore, state_of
 from plumb_recommender.model.schedule import Schedule
+from plumb_recommender.model.tracked import History, Tracked
 
 log = structlog.get_logger()
 
@@ -108,7 +111,7 @@ class Checkpoints:
             owner = wanted.get((entry.namespace, entry.name))
             if owner and _owner(entry) == owner.key:
                 holder = self._fleet.part(owner, entry.part)
-                if not self._fleet.history(holder, HistoryKey(entry.container)).checkpoint:
+                if not self._fleet.history(holder, entry.container).checkpoint:
                     self._restore(holder, entry, body)
             await pacer.breathe()
 
@@ -128,8 +131,7 @@ class Checkpoints:
                 yield item
 
     def _restore(self, tracked: Tracked, entry: CheckpointEntry, body: bytes | msgspec.Raw) -> None:
-        key = HistoryKey(entry.container)
-        history = self._fleet.history(tracked, key)
+        history = self._fleet.history(tracked, entry.container)
         history.checkpoint = entry.name
         try:
             checkpoint = decode_checkpoint(body, time.time())
@@ -141,28 +143,28 @@ class Checkpoints:
         first = self._fleet.histories.totals["first"][history.row]
         # Otherwise it is this very history, from a write whose answer was lost.
         if not first or int(first) != checkpoint.history.first_sample:
-            self._fleet.restore(tracked, key, checkpoint)
+            restore(self._fleet.histories, history, checkpoint)
             self._schedule.saved(history, checkpoint.history.sample_count, checkpoint.updated)
 
-    async def save(self, tracked: Tracked, key: HistoryKey, *, urgent: bool) -> bool:
+    async def save(self, tracked: Tracked, container: str, *, urgent: bool) -> bool:
         """Return whether there was still a history to save."""
-        history = tracked.histories.get(key)
+        history = tracked.histories.get(container)
         if history is None:
             return False
         if history.checkpoint:
             entry = self._catalogue.entry(tracked, history.checkpoint)
             try:
-                return await self._write(tracked, key, history.checkpoint, entry, urgent, new=False)
+                return await self._write(
+                    tracked, container, history.checkpoint, entry, urgent, new=False
+                )
             except ApiError as error:
                 # It is gone, or no longer as we knew it.
                 if not (error.not_found or error.status == HTTPStatus.UNPROCESSABLE_ENTITY):
                     raise
         resource = _resource_of(tracked)
-        for name in checkpoint_names(
-            tracked.key.name, key.container, tracked.key.kind, tracked.part
-        ):
+        for name in checkpoint_names(tracked.key.name, container, tracked.key.kind, tracked.part):
             try:
-                return await self._write(tracked, key, name, None, urgent, new=True)
+                return await self._write(tracked, container, name, None, urgent, new=True)
             except ApiError as error:
                 if error.not_found and resource is USAGE_HISTORY:
                     raise MissingCrdError(resource.kind) from error
@@ -170,39 +172,41 @@ class Checkpoints:
                     raise
             body = await self._client.get(resource.path(tracked.key.namespace, name), urgent=urgent)
             entry = CHECKPOINT_ENTRIES.decode(body)
-            if tracked.histories.get(key) is not history:
+            if tracked.histories.get(container) is not history:
                 return False
-            if _is_of(entry, tracked) and entry.container == key.container:
+            if _is_of(entry, tracked) and entry.container == container:
                 self._restore(tracked, entry, body)
-                return await self._write(tracked, key, name, entry, urgent, new=False)
+                return await self._write(tracked, container, name, entry, urgent, new=False)
         raise ApiError(HTTPStatus.CONFLICT, "other checkpoints have every name this one could take")
 
     async def _write(
         self,
         tracked: Tracked,
-        key: HistoryKey,
+        container: str,
         name: str,
         entry: CheckpointEntry | None,
         urgent: bool,
         *,
         new: bool,
     ) -> bool:
-        history, now, namespace = tracked.histories.get(key), time.time(), tracked.key.namespace
+        history, now, namespace = (
+            tracked.histories.get(container),
+            time.time(),
+            tracked.key.namespace,
+        )
         if history is None:
             return False
         snapshot, kills = self._fleet.histories.snapshot(history.row), history.kills
-        state = replace(self._fleet.state_of(tracked, key), flags=self._flags)
+        state = replace(state_of(self._fleet.histories, tracked, container), flags=self._flags)
         resource, (_, kind, owner) = _resource_of(tracked), tracked.key
-        body = encode_checkpoint(
-            name, owner, key.container, snapshot, state, now, kind, tracked.part
-        )
+        body = encode_checkpoint(name, owner, container, snapshot, state, now, kind, tracked.part)
         if new:
             await self._client.request("POST", resource.path(namespace), body, urgent=urgent)
         else:
             patch = _patch(body, annotated=entry is None or entry.annotated)
             path = resource.path(namespace, name)
             await self._client.request("PATCH", path, patch, content_type=JSON_PATCH, urgent=urgent)
-        if tracked.histories.get(key) is history:
+        if tracked.histories.get(container) is history:
             history.checkpoint, history.unsaved_kill = name, history.kills != kills
             self._schedule.saved(history, snapshot.sample_count, now)
         return True
@@ -212,14 +216,14 @@ class Checkpoints:
         cluster, pacer = self._fleet.cluster, Pacer()
         doomed: list[CheckpointEntry] = []
         for tracked in list(self._fleet.tracked.values()):
-            for part in self._fleet.expired_parts(tracked, time.time()):
+            for part in expired_parts(self._fleet.histories, tracked, time.time()):
                 for history in part.histories.values():
                     doomed += self._entries_of(part, history)
                 self._fleet.drop_part(tracked, part.part)
             for holder in tracked.with_parts:
-                for key in self._fleet.expired(holder, time.time()):
-                    doomed += self._entries_of(holder, holder.histories[key])
-                    self._fleet.drop_history(holder, key)
+                for container in expired_containers(self._fleet.histories, holder, time.time()):
+                    doomed += self._entries_of(holder, holder.histories[container])
+                    self._fleet.drop_history(holder, container)
             await pacer.breathe()
         orphans = [
             entry

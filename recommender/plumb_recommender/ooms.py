@@ -12,11 +12,12 @@ from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
 from plumb_common.runtime.tasks import Pacer
 from plumb_recommender.model.advice import Advice
-from plumb_recommender.model.fleet import Tracked
+from plumb_recommender.model.kill_counting import learn_kills
 from plumb_recommender.model.kills import Eviction, Kill, kills_in
 from plumb_recommender.model.samples import Samples
 from plumb_recommender.model.schedule import Schedule
 from plumb_recommender.model.table import indices
+from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.telemetry.quality import observe_samples
 from plumb_recommender.writer import Write, Writer
 
@@ -69,7 +70,7 @@ class OomResponder:
                 await pacer.breathe()
 
     def learn(self, tracked: Tracked) -> None:
-        for kill, history in self._fleet.learn_kills(tracked, time.time()):
+        for kill, history in learn_kills(self._fleet, tracked, time.time()):
             sample = Samples(indices([history.row]), np.array([[np.nan, kill.memory]]))
             observe_samples(self._advice, sample, is_oom=True)
             log.info(
@@ -85,9 +86,9 @@ class OomResponder:
         self._fleet.sync(tracked)
         self.learn(tracked)
         unsaved = [
-            Write(holder, key)
+            Write(holder, container)
             for holder in tracked.with_parts
-            for key, history in holder.histories.items()
+            for container, history in holder.histories.items()
             if history.unsaved_kill
         ]
         if unsaved:

@@ -18,8 +18,8 @@ from plumb_common.objects.vpa import (
 from plumb_common.parts import SHARED
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.conditions import conditions_of, owned_of
-from plumb_recommender.model.fleet import StatusWrite, Tracked
 from plumb_recommender.model.schedule import Schedule
+from plumb_recommender.model.tracked import StatusWrite, Tracked
 from plumb_recommender.telemetry.quality import observe_change
 from plumb_recommender.telemetry.service import RECOMMENDATION_LATENCY
 

@@ -24,10 +24,11 @@ from plumb_recommender.checkpoints import Catalogue, Checkpoints
 from plumb_recommender.flags import RecommenderFlags, Storage
 from plumb_recommender.model import schedule
 from plumb_recommender.model.advice import Advice
-from plumb_recommender.model.fleet import Fleet, Tracked
+from plumb_recommender.model.fleet import Fleet
 from plumb_recommender.model.kills import Eviction
 from plumb_recommender.model.parameters import shaping_arguments
 from plumb_recommender.model.samples import add_usage
+from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.ooms import OomResponder
 from plumb_recommender.prometheus.backfill import Backfill
 from plumb_recommender.statuses import Statuses
@@ -109,8 +110,8 @@ class Term:
         return found if found and self._flags.recommender_name in found.recommenders else None
 
     async def _perform(self, write: Write, urgent: bool) -> bool:
-        if write.history:
-            return await self._checkpoints.save(write.tracked, write.history, urgent=urgent)
+        if write.container is not None:
+            return await self._checkpoints.save(write.tracked, write.container, urgent=urgent)
         if write.tracked.loaded and self._served(write.tracked.key):
             await self._sync([write.tracked])
             return await self._statuses.publish(write.tracked, urgent=urgent)
@@ -187,9 +188,9 @@ class Term:
         self, autoscalers: Sequence[Tracked]
     ) -> list[tuple[float, Write]]:
         return [
-            (score, Write(tracked, key))
+            (score, Write(tracked, container))
             async for batch in _batches(autoscalers)
-            for score, tracked, key in self._schedule.checkpoint_scores(batch, time.time())
+            for score, tracked, container in self._schedule.checkpoint_scores(batch, time.time())
         ]
 
     async def _save(self, autoscalers: Sequence[Tracked], timeout: float) -> None:

@@ -13,8 +13,8 @@ from plumb_common.kube.errors import ApiError
 from plumb_common.objects.meta import Resource, Wire
 from plumb_common.quantity import CPU, MEMORY, WireQuantity
 from plumb_recommender.flags import RecommenderFlags
-from plumb_recommender.model.fleet import Tracked
 from plumb_recommender.model.samples import ContainerUsage, PodName, PodUsage, Usage
+from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.telemetry.service import METRICS_RESPONSES, label
 
 log = structlog.get_logger()

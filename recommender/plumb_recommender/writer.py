@@ -8,7 +8,7 @@ import structlog
 
 from plumb_common.kube.client import backoff
 from plumb_common.kube.errors import ApiError, NotLeaderError
-from plumb_recommender.model.fleet import HistoryKey, Tracked
+from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.telemetry.service import WRITES
 
 log = structlog.get_logger()
@@ -20,11 +20,11 @@ class Write(NamedTuple):
     """Names what to write, not the content: that is read when the write's turn comes."""
 
     tracked: Tracked
-    history: HistoryKey | None = None  # None is the status
+    container: str | None = None  # whose checkpoint; None is the status
 
     @property
     def kind(self) -> str:
-        return "checkpoint" if self.history else "status"
+        return "status" if self.container is None else "checkpoint"
 
 
 class _Lane:

@@ -13,9 +13,11 @@ from plumb_common.times import MINUTE, format_time
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.checkpoint import decode_checkpoint, encode_checkpoint
 from plumb_recommender.model.conditions import conditions_of
-from plumb_recommender.model.fleet import Fleet, HistoryKey
+from plumb_recommender.model.fleet import Fleet
+from plumb_recommender.model.kill_counting import learn_kills
 from plumb_recommender.model.kills import kills_in
 from plumb_recommender.model.parameters import Parameters
+from plumb_recommender.model.resumption import restore, state_of
 from plumb_recommender.model.samples import ContainerUsage, PodName, PodUsage, Usage, add_usage
 from plumb_recommender.model.schedule import Schedule
 from tests.support import manifests
@@ -99,19 +101,19 @@ class Shop:
 
     def learn(self):
         self.fleet.sync(self.tracked)
-        return len(list(self.fleet.learn_kills(self.tracked, self.now)))
+        return len(list(learn_kills(self.fleet, self.tracked, self.now)))
 
     def checkpoint(self, container="app"):
-        key = HistoryKey(container)
-        snapshot = self.fleet.histories.snapshot(self.tracked.histories[key].row)
-        state = self.fleet.state_of(self.tracked, key)
+        snapshot = self.fleet.histories.snapshot(self.tracked.histories[container].row)
+        state = state_of(self.fleet.histories, self.tracked, container)
         return encode_checkpoint(f"app-{container}", "app", container, snapshot, state, self.now)
 
     def restart(self, checkpoint=None):
         """Start again from a checkpoint, and return how many kills were counted anew."""
         body = msgspec.json.encode(checkpoint or self.checkpoint())
         self._start()
-        self.fleet.restore(self.tracked, HistoryKey("app"), decode_checkpoint(body, self.now))
+        history = self.fleet.history(self.tracked, "app")
+        restore(self.fleet.histories, history, decode_checkpoint(body, self.now))
         return self.learn()
 
     def recommendations(self):

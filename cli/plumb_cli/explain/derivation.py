@@ -12,9 +12,9 @@ from plumb_common.times import format_duration
 from plumb_recommender.model.adaptive.reasons import reasons
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import UNCAPPED, adaptive_targets, estimate, finish
-from plumb_recommender.model.fleet import History, Tracked
 from plumb_recommender.model.histogram import EPSILON
 from plumb_recommender.model.table import Floats, indices
+from plumb_recommender.model.tracked import History, Tracked
 
 
 class Bounds(NamedTuple):

@@ -20,9 +20,9 @@ from plumb_common.model import (
     Recommendation,
     UpdateMode,
 )
-from plumb_common.objects.meta import Kind, ObjectMeta, Ref, Resource, Wire, decoder, shared_map
+from plumb_common.objects.meta import Kind, ObjectMeta, Resource, Wire, decoder, shared_map
 from plumb_common.objects.sizes import Sizes, parts_of, take_sizes
-from plumb_common.objects.vpa import WireTargetRef, positive_amounts
+from plumb_common.objects.vpa import WireTargetRef, bare_autoscaler, positive_amounts
 from plumb_common.parts import SHARED
 from plumb_common.quantity import CPU, RESOURCES, QuantityError, WireQuantity, parse_whole_amounts
 from plumb_common.settings import PREFIX, Algorithm, Granularity
@@ -207,7 +207,6 @@ def _mode(strategy: str, matching: Matching) -> UpdateMode:
 
 def to_autoscaler(wire: _WireKvpa) -> Autoscaler:
     meta, spec, status = wire.metadata, wire.spec, wire.status
-    namespace, target = intern(meta.namespace), spec.target_ref
     update, algorithm = spec.update_policy, spec.resource_policy.algorithm_policy
     matching = MATCHINGS.get(update.pod_matching_strategy)
     if matching is None or update.pod_updating_strategy not in STRATEGIES:
@@ -216,17 +215,8 @@ def to_autoscaler(wire: _WireKvpa) -> Autoscaler:
     advice = take_sizes(meta, (DEFAULT_RECOMMENDER,))
     sizes = advice if algorithm.is_built_in else _sizes_in(status)
     shared = sizes.get(SHARED, {})
-    return Autoscaler(
-        resource=KVPA,
-        namespace=namespace,
-        name=meta.name,
-        target=Ref(namespace, intern(target.kind), target.name) if target else None,
-        target_api_version=intern(target.api_version) if target else "",
-        uid=meta.uid,
-        resource_version=meta.resource_version,
-        generation=meta.generation,
-        created=meta.created,
-        labels=shared_map(meta.labels),
+    return replace(
+        bare_autoscaler(KVPA, meta, spec.target_ref),
         annotations=shared_map({**meta.kept_annotations, **_settings(algorithm)}),
         mode=_mode(update.pod_updating_strategy, matching),
         policies=_policies(spec.resource_policy),

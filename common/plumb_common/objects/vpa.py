@@ -6,6 +6,7 @@ from sys import intern
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from plumb_common.conditions import Condition
 from plumb_common.model import (
@@ -223,18 +224,13 @@ def recommendation_json(recommendation: Mapping[str, ContainerRecommendation]) -
     }
 
 
-def to_autoscaler(wire: WireVpa) -> Autoscaler:
-    meta, spec, status = wire.metadata, wire.spec, wire.status or _Status()
-    namespace, target = intern(meta.namespace), spec.target_ref
-    update = spec.update_policy or WireUpdatePolicy()
-    recommenders = tuple(r.name for r in spec.recommenders or ()) or (DEFAULT_RECOMMENDER,)
-    sizes = take_sizes(meta, recommenders)
-    annotations = meta.kept_annotations
-    handing_over = 0 < (status.observed_generation or 0) < meta.generation
-    floors = _limit_floors(annotations.get(LIMIT_FLOORS_ANNOTATION, ""), recommenders, handing_over)
-    shared = _recommendation(status, floors)
+def bare_autoscaler(
+    resource: Resource, meta: ObjectMeta, target: WireTargetRef | None
+) -> Autoscaler:
+    """Return what every API spells alike: which object it is, and what it targets."""
+    namespace = intern(meta.namespace)
     return Autoscaler(
-        resource=VPA,
+        resource=resource,
         namespace=namespace,
         name=meta.name,
         target=Ref(namespace, intern(target.kind), target.name) if target else None,
@@ -244,6 +240,20 @@ def to_autoscaler(wire: WireVpa) -> Autoscaler:
         generation=meta.generation,
         created=meta.created,
         labels=shared_map(meta.labels),
+    )
+
+
+def to_autoscaler(wire: WireVpa) -> Autoscaler:
+    meta, spec, status = wire.metadata, wire.spec, wire.status or _Status()
+    update = spec.update_policy or WireUpdatePolicy()
+    recommenders = tuple(r.name for r in spec.recommenders or ()) or (DEFAULT_RECOMMENDER,)
+    sizes = take_sizes(meta, recommenders)
+    annotations = meta.kept_annotations
+    handing_over = 0 < (status.observed_generation or 0) < meta.generation
+    floors = _limit_floors(annotations.get(LIMIT_FLOORS_ANNOTATION, ""), recommenders, handing_over)
+    shared = _recommendation(status, floors)
+    return replace(
+        bare_autoscaler(VPA, meta, spec.target_ref),
         annotations=annotations,
         mode=UpdateMode(update.update_mode or UpdateMode.RECREATE),
         recommenders=recommenders,

@@ -19,8 +19,9 @@ from plumb_recommender.model.estimator import (
     finish,
     recent_peaks,
 )
-from plumb_recommender.model.fleet import Fleet, Tracked
+from plumb_recommender.model.fleet import Fleet
 from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Mask, Now, Table, indices
+from plumb_recommender.model.tracked import Tracked
 
 # A tenth of a confidence interval. The upper bound is then still 11 times its percentile.
 LOW_CONFIDENCE = 0.1

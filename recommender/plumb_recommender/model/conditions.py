@@ -9,8 +9,8 @@ from plumb_common.objects.workload import is_built_in
 from plumb_common.quantity import RESOURCES, format_amount
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import TARGET, UNCAPPED
-from plumb_recommender.model.fleet import Tracked
 from plumb_recommender.model.own_sizes import MOST_ENTRIES
+from plumb_recommender.model.tracked import Tracked
 
 PROVIDED = "RecommendationProvided"
 NO_PODS = "NoPodsMatched"

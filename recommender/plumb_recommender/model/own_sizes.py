@@ -5,8 +5,8 @@ import numpy as np
 from plumb_common.parts import may_return
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import TARGET
-from plumb_recommender.model.fleet import Tracked
 from plumb_recommender.model.table import Indices, indices
+from plumb_recommender.model.tracked import Tracked
 
 # Containers with sizes of their own, which then fill at most half of an object's annotations.
 MOST_ENTRIES = 500

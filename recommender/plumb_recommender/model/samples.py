@@ -44,7 +44,10 @@ class Samples(NamedTuple):
 def add_usage(
     fleet: Fleet, items: Iterable[PodUsage], now: float, only: Container[Ref] | None = None
 ) -> Samples:
-    """Add the items to every history, or `only` to some autoscalers'. Return the new samples."""
+    """Add the items to every history, or `only` to some autoscalers'.
+
+    Return the new samples. A pod with a history of its own is listed under the one that sizes it.
+    """
     flat: list[float] = []
     for item in items:
         members = fleet.members_named(item.metadata.namespace, item.metadata.name)
@@ -62,7 +65,9 @@ def add_usage(
     fresh = fleet.histories.add_samples(slots, times, usage[:, 0], usage[:, 1])
     fleet.readings["usage"][slots[fresh]] = usage[fresh]
     fleet.readings["read_at"][slots[fresh]] = now
-    return Samples(fleet.histories.rows_of(slots[fresh]), usage[fresh])
+    slots, usage = slots[fresh], usage[fresh]
+    deciding = fleet.readings["overruled"][slots] == 0
+    return Samples(fleet.histories.rows_of(slots[deciding]), usage[deciding])
 
 
 # Both first try metrics-server's own spelling, at a tenth of the general parser's cost.

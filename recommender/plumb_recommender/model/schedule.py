@@ -15,9 +15,9 @@ from plumb_common.objects.meta import Ref
 from plumb_recommender.model import conditions
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import LOWER, TARGET, UNCAPPED, UPPER, recent_peaks
-from plumb_recommender.model.fleet import History, HistoryKey, Tracked
 from plumb_recommender.model.own_sizes import choose_own_sizes
 from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Now, Table, indices
+from plumb_recommender.model.tracked import History, Tracked
 
 T = TypeVar("T")
 
@@ -99,10 +99,10 @@ class Schedule:
 
     def checkpoint_scores(
         self, batch: Sequence[Tracked], now: float
-    ) -> list[tuple[float, Tracked, HistoryKey]]:
+    ) -> list[tuple[float, Tracked, str]]:
         """Score every history that holds something unsaved."""
         holders = [*batch, *(part for t in batch if t.parts for part in t.parts.values())]
-        held = [(t, key, history) for t in holders for key, history in t.histories.items()]
+        held = [(t, name, history) for t in holders for name, history in t.histories.items()]
         rows = indices([history.row for _, _, history in held])
         counts = self._histories.totals["count"][rows]
         unsaved = counts - self._table["saved_count"][rows]
@@ -114,8 +114,8 @@ class Schedule:
         scores += 5 * (self._adaptive_targets(rows) != self._table["saved_targets"][rows]).any(1)
         scores *= unsaved != 0
         return [
-            (AT_ONCE if history.unsaved_kill else score, tracked, key)
-            for score, (tracked, key, history) in zip(scores.tolist(), held, strict=True)
+            (AT_ONCE if history.unsaved_kill else score, tracked, container)
+            for score, (tracked, container, history) in zip(scores.tolist(), held, strict=True)
             if score or history.unsaved_kill
         ]
 

@@ -13,9 +13,10 @@ from plumb_common.kube.client import backoff
 from plumb_common.objects.workload import WORKLOAD_KINDS
 from plumb_common.runtime.tasks import Pacer
 from plumb_common.times import MINUTE
-from plumb_recommender.model.fleet import Fleet, HistoryKey, Tracked
+from plumb_recommender.model.fleet import Fleet
 from plumb_recommender.model.history import Histories
 from plumb_recommender.model.table import indices
+from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.prometheus.client import Prometheus, PrometheusError
 from plumb_recommender.prometheus.flags import PrometheusFlags
 from plumb_recommender.prometheus.past_pods import PodLabels, pod_name_pattern
@@ -147,7 +148,7 @@ class _Past:
 
     def merge(self) -> None:
         for (tracked, container), row in self._rows.items():
-            if history := tracked.histories.get(HistoryKey(container)):
+            if history := tracked.histories.get(container):
                 self._fleet.histories.merge(history.row, self._histories.snapshot(row))
 
     def _owns(self, tracked: Tracked, pod: str) -> bool:

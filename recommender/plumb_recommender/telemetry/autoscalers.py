@@ -9,9 +9,9 @@ import numpy as np
 from plumb_common.quantity import RESOURCES
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import LOWER, TARGET, UPPER
-from plumb_recommender.model.fleet import Tracked
 from plumb_recommender.model.own_sizes import MOST_ENTRIES
 from plumb_recommender.model.table import Floats, Indices, indices
+from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.telemetry.quality import BASE_UNITS
 
 _BATCH = 500

@@ -9,7 +9,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from plumb_common.model import UpdateMode
 from plumb_common.objects.pod import Role
 from plumb_recommender.model.conditions import UNSUPPORTED
-from plumb_recommender.model.fleet import Tracked
+from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.telemetry.families import BareCounter
 
 STEP_LATENCY = Histogram(

@@ -15,8 +15,9 @@ from plumb_recommender.model.checkpoint import (
     decode_checkpoint,
     encode_checkpoint,
 )
-from plumb_recommender.model.fleet import HistoryKey
+from plumb_recommender.model.expiry import expired_parts
 from plumb_recommender.model.own_sizes import MOST_ENTRIES
+from plumb_recommender.model.resumption import restore, state_of
 from plumb_recommender.model.samples import add_usage
 from tests.support import records
 from tests.support.recommending import NAMESPACE, Shop, usage_item
@@ -63,17 +64,38 @@ def test_a_pods_own_size_is_what_it_would_get_alone_before_and_after_a_restart(a
         assert alone.advice.table["adaptive"].any() == (algorithm == "adaptive")
     assert {pod: own["app"].target for pod, own in own_sizes(together).items()} == expected
 
-    key, fleet, saved = HistoryKey("app"), together.fleet, {}
+    key, fleet, saved = "app", together.fleet, {}
     for name, part in together.tracked.parts.items():
-        held = fleet.histories.snapshot(part.histories[key].row), fleet.state_of(part, key)
+        held = (
+            fleet.histories.snapshot(part.histories[key].row),
+            state_of(fleet.histories, part, key),
+        )
         saved[name] = json.dumps(
             encode_checkpoint("x", "app", "app", *held, together.now, part=name)
         )
     assert together.restart() == 0
     for name, body in saved.items():
         part = together.fleet.part(together.tracked, name)
-        together.fleet.restore(part, key, decode_checkpoint(body.encode(), together.now))
+        history = together.fleet.history(part, key)
+        restore(together.fleet.histories, history, decode_checkpoint(body.encode(), together.now))
     assert {pod: own["app"].target for pod, own in own_sizes(together).items()} == expected
+
+
+def test_a_sample_is_judged_once_and_against_the_target_in_force():
+    def judged():
+        shop.fleet.sync(shop.tracked)
+        shop.now += MINUTE
+        items = [usage_item(pod, shop.now, app="1/1Gi") for pod in ("app-0", "app-1")]
+        return sorted(add_usage(shop.fleet, items, shop.now).rows)
+
+    shop = Shop(annotations=PER_POD).deploy(["app-0", "app-1"]).use("1/1Gi")
+    shared, own = (t.containers["app"].row for t in (shop.tracked, shop.tracked.parts["app-0"]))
+    assert judged() == [shared, shared]
+    parts = parts_of({"app-0": own_sizes(shop)["app-0"]}, {})
+    shop.cluster.vpas.put(replace(shop.tracked.autoscaler, parts=parts))
+    assert judged() == [shared, own]
+    shop.cluster.vpas.put(replace(shop.tracked.autoscaler, annotations={}, generation=9))
+    assert judged() == [shared, shared]
 
 
 def test_a_new_shard_has_the_shared_size_until_its_history_is_worth_as_much():
@@ -87,7 +109,9 @@ def test_a_shard_is_awaited_for_a_memory_window_but_for_ever_while_all_are_away(
     shop = Shop(annotations=PER_POD).deploy(["app-0", "app-1"]).use()
 
     def expired(days):
-        return [p.part for p in shop.fleet.expired_parts(shop.tracked, shop.now + days * DAY)]
+        return [
+            p.part for p in expired_parts(shop.fleet.histories, shop.tracked, shop.now + days * DAY)
+        ]
 
     assert (shop.deploy([]), expired(90)) == (shop, [])
     assert (shop.deploy(["app-0"]), expired(7), expired(9)) == (shop, [], ["app-1"])
@@ -121,7 +145,9 @@ def test_a_daemon_set_on_thousands_of_nodes_publishes_the_sizes_that_differ_most
     assert shop.status_score() == 0
     shop.cluster.pods.remove(NAMESPACE, busy[0])
     shop.fleet.sync(shop.tracked)
-    gone = [shop.fleet.expired_parts(shop.tracked, shop.now + t) for t in (HOUR, 25 * HOUR)]
+    gone = [
+        expired_parts(shop.fleet.histories, shop.tracked, shop.now + t) for t in (HOUR, 25 * HOUR)
+    ]
     assert list(map(len, gone)) == [0, 1]
 
 

@@ -3,6 +3,7 @@ import pytest
 from plumb_common.quantity import GI, MI
 from plumb_common.times import DAY, HOUR
 from plumb_recommender.model.estimator import finish
+from plumb_recommender.model.expiry import expired_containers
 from plumb_recommender.model.parameters import Parameters
 from plumb_recommender.model.samples import add_usage
 from plumb_recommender.model.table import indices
@@ -79,10 +80,8 @@ def test_N33_B14_a_renamed_container_leaves_at_once_and_expires_later():
     shop = Shop().deploy().use("0/0").publish()
     shop.deploy(containers=[container("web")]).use("0/0", container="web")
     assert {n: r.target["memory"] for n, r in shop.recommendations().items()} == {"web": 262144000}
-    assert shop.fleet.expired(shop.tracked, shop.now + 7 * DAY) == []
-    assert [key.container for key in shop.fleet.expired(shop.tracked, shop.now + 9 * DAY)] == [
-        "app"
-    ]
+    assert expired_containers(shop.fleet.histories, shop.tracked, shop.now + 7 * DAY) == []
+    assert expired_containers(shop.fleet.histories, shop.tracked, shop.now + 9 * DAY) == ["app"]
 
 
 def test_rounding_whole_cores_and_global_maxima():

@@ -1,0 +1,54 @@
+"""Carries a history across a restart: what a checkpoint must hold, and how it is taken up."""
+
+import heapq
+
+from msgspec.structs import replace
+
+from plumb_common.objects.pod import Pod
+from plumb_recommender.model.checkpoint import Checkpoint, State
+from plumb_recommender.model.history import Histories
+from plumb_recommender.model.kills import pod_token
+from plumb_recommender.model.tracked import History, Tracked
+
+_MOST_OPEN_PEAKS = 32
+
+
+def restore(histories: Histories, history: History, checkpoint: Checkpoint) -> None:
+    state = checkpoint.state
+    histories.merge(history.row, checkpoint.history)
+    histories.ratchet.table["state"][history.row] = state.ratchet
+    kills = history.state.kills.joined(state.kills)
+    if state.saved != checkpoint.updated:
+        # Upstream wrote it, and has counted all kills but those of the still open interval.
+        closed = checkpoint.updated - histories.tuning["memory_interval"][history.row]
+        kills = replace(kills, until=max(kills.until, float(closed)))
+    history.state = replace(state, kills=kills, ratchet=State().ratchet)
+    history.restored_until = checkpoint.history.last_sample
+
+
+def state_of(histories: Histories, tracked: Tracked, container: str) -> State:
+    """Return what a checkpoint needs besides the histograms."""
+    history, containers = tracked.histories[container], histories.containers
+    peaks = (
+        (int(containers["peak"][slot]), int(containers["interval_end"][slot]), member.pod.uid)
+        for member in tracked.members.values()
+        if (slot := member.slots.get(container)) is not None
+    )
+    highest = heapq.nlargest(_MOST_OPEN_PEAKS, peaks)
+    return replace(
+        history.state,
+        open_peaks={pod_token(uid): (peak, end) for peak, end, uid in highest if end},
+        ratchet=tuple(histories.ratchet.table["state"][history.row].round(3).tolist()),
+    )
+
+
+def resume_slot(histories: Histories, history: History, pod: Pod) -> int:
+    """Carry on from the checkpoint, or each restart would add a peak of its own."""
+    slot, containers = histories.new_slot(history.row), histories.containers
+    containers["last"][slot] = history.restored_until
+    peaks = history.state.open_peaks
+    if peaks and (resumed := peaks.pop(pod_token(pod.uid), None)):
+        containers["peak"][slot], containers["interval_end"][slot] = resumed
+        if not peaks:
+            peaks.clear()  # Only this gives back an emptied dict's memory.
+    return slot

@@ -1,0 +1,92 @@
+"""What the recommender holds about one autoscaler, its containers and its pods."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from plumb_common.model import Autoscaler, UpdateMode
+from plumb_common.objects.meta import Record, Ref
+from plumb_common.objects.pod import Pod
+from plumb_common.objects.workload import Workload
+from plumb_common.parts import SHARED, has_heir
+from plumb_common.settings import Granularity, ResolvedSettings
+from plumb_recommender.model.checkpoint import State
+from plumb_recommender.model.kills import Kill
+
+_NO_STATE = State()
+
+
+class StatusWrite(Record):
+    time: float
+    generation: int
+    replaced_version: str
+
+
+@dataclass(slots=True, eq=False)
+class History:
+    row: int
+    state: State = _NO_STATE  # the part of a checkpoint's annotation that is not in columns
+    restored_until: float = 0  # samples up to here were counted before a restart
+    checkpoint: str = ""  # the object that was read or created, and so may be overwritten
+    kills: int = 0  # counted by this process
+    unsaved_kill: bool = False
+    tuning_hash: int = 0
+
+
+class Member(msgspec.Struct, gc=False):
+    """A pod, and the slots through which its containers feed one autoscaler."""
+
+    autoscaler: Ref
+    pod: Pod
+    slots: dict[str, int]
+
+
+@dataclass(slots=True, eq=False)
+class Tracked:
+    """An autoscaler, or one of its parts: the same thing for the pods of one name or node.
+
+    A part's `autoscaler` is a copy whose recommendation is the part's own.
+    """
+
+    key: Ref
+    autoscaler: Autoscaler
+    settings: ResolvedSettings
+    workload: Workload | None = None
+    restored: bool = False  # nothing is learnt until its checkpoints have been read
+    loaded: bool = False  # nothing is advised or written until its pods have been read too
+    histories: dict[str, History] = field(default_factory=dict)  # by container
+    members: dict[str, Member] = field(default_factory=dict)
+    containers: dict[str, History] = field(default_factory=dict)  # those to recommend for
+    pods: int = 0
+    unlearnt: tuple[Kill, ...] = ()
+    # Why its past is still missing, as a condition's reason and message.
+    awaits_history: tuple[str, str] | None = None
+    # After an OOM or a change of settings, even a small difference is written at once.
+    must_publish: bool = False
+    # The version whose status was found to need a write. Until it changes, that advice stands.
+    due_as: Autoscaler | None = None
+    last_write: StatusWrite | None = None
+    part: str = SHARED
+    parts: dict[str, "Tracked"] = field(default_factory=dict)
+    shown: tuple["Tracked", ...] = ()  # the parts whose sizes are to be published
+    crowded: bool = False  # some running pod's is left out for lack of room
+
+    @property
+    def with_parts(self) -> tuple["Tracked", ...]:
+        return self, *self.parts.values()
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether an outside recommender sizes it, while Plumb only keeps its history."""
+        katalyst = self.autoscaler.katalyst
+        return katalyst is not None and bool(katalyst.outside_recommender)
+
+    @property
+    def is_per_pod(self) -> bool:
+        return self.settings.general.granularity is Granularity.POD and not self.is_observed
+
+    def sizes_apart(self, pod: Pod) -> bool:
+        """Katalyst's API also sizes pods whose names die with them, if they can be resized."""
+        return has_heir(pod) or bool(
+            self.autoscaler.katalyst and self.autoscaler.mode is not UpdateMode.RECREATE
+        )
