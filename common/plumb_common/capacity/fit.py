@@ -18,6 +18,7 @@ from plumb_common.capacity.room import (
     room_on_any_node,
     room_on_new_node,
     room_on_own_node,
+    takes_back,
 )
 from plumb_common.capacity.shapes import Shapes
 from plumb_common.capacity.supply import Supply
@@ -102,9 +103,12 @@ class Fit:
         self, pod: Pod, wanted: Resources, reserved: Reservations, now: float, *, in_place: bool
     ) -> Room:
         shapes, requests, size = self._shapes, wanted.requests, Size.of(wanted.requests)
-        if Size.of(applied_totals(pod).requests).holds(size) or not len(self.nodes):
-            return Room()
         own = self.nodes.get("", pod.node)
+        keeps_place = own is None or in_place or resident_key(pod) or takes_back(own, pod)
+        if (keeps_place and Size.of(applied_totals(pod).requests).holds(size)) or not len(
+            self.nodes
+        ):
+            return Room()
         if own and (in_place or resident_key(pod)):
             room = room_on_own_node(shapes, pod, own, requests, reserved)
             reason = f"node {own.name} has no room for {describe_size(size)}"

@@ -68,6 +68,11 @@ def room_on_own_node(
     return Room(node=node.name, on_node={name: more for name, more in growth.items() if more > 0})
 
 
+def takes_back(node: Node, pod: Pod) -> bool:
+    """A node may have been cordoned, tainted or relabelled since it took the pod."""
+    return suits(node, pod.placement) and accepts_now(node, pod.placement)
+
+
 def room_on_any_node(
     shapes: Shapes,
     pod: Pod,
@@ -77,8 +82,11 @@ def room_on_any_node(
     reserved: Reservations,
 ) -> Room | None:
     placement, needed = pod.placement, demand(wanted)
-    may_return = own and suits(own, placement) and accepts_now(own, placement)
-    if own and may_return and (room := room_on_own_node(shapes, pod, own, wanted, reserved)):
+    if (
+        own
+        and takes_back(own, pod)
+        and (room := room_on_own_node(shapes, pod, own, wanted, reserved))
+    ):
         return room
     for shape in allowed:
         search = (shape, placement.tolerations, frozenset(needed.items()))

@@ -102,6 +102,14 @@ def test_N55_a_killed_pod_waits_for_a_target_that_knows_of_the_kill():
     assert world.autoscale("200m/1300Mi").steps()["app-2"] is Verb.EVICT
 
 
+def test_N55_a_bump_that_starts_from_the_request_is_applied_at_once():
+    world = World(requests="/1000Mi", limits="/4000Mi")
+    world.oom("app-2", ago=0)
+    stale, raised = recommendation("/1300Mi", "/900Mi"), recommendation("/1400Mi", "/1200Mi")
+    assert world.autoscale(stale).steps() == {"app-2": Reason.OOM_NOT_LEARNT}
+    assert world.autoscale(raised).steps()["app-2"] is Verb.EVICT
+
+
 def test_a_target_that_is_capped_just_above_the_kill_is_applied_after_a_moment():
     world = World(requests="/1Gi", limits="/1Gi").autoscale(recommendation("/1030Mi", "/1Gi"))
     world.oom("app-2", ago=0)
@@ -209,6 +217,19 @@ def test_N31_a_pod_that_no_node_can_hold_any_more_is_replaced():
     nodes.put(records.decoded(nodes.kind, Node("small", memory="8Gi").manifest()))
     world.change("app-1", node="", phase=Phase.PENDING, ready_since=None, unschedulable=True)
     assert world.steps() == {"app-1": Verb.EVICT}
+
+
+@pytest.mark.parametrize(
+    ("factor", "cordoned", "step"),
+    [(2, False, Verb.EVICT), (3, False, Reason.NO_ROOM), (1, True, Reason.NO_ROOM)],
+)
+def test_N31_a_pod_that_shrinks_needs_room_for_its_replacement_too(factor, cordoned, step):
+    boost = {"cpu": {"type": "Factor", "factor": factor}}
+    world = World(requests="2").autoscale("1", startupBoost=boost)
+    nodes = world.sizing.fit.nodes
+    node = records.decoded(nodes.kind, Node("node", cpu="8").manifest())
+    nodes.put(replace(node, cordoned=cordoned))
+    assert world.steps()["app-0"] is step
 
 
 @pytest.mark.parametrize("limits", [None, "500m/100Mi"])

@@ -81,7 +81,11 @@ def wait_for_recommender(
         fatal = _memory(kill.resources)
         message = "A container was OOM-killed and the recommender has yet to raise its memory"
         if kill.helped_by(size):
-            if wanted < _RAISED * fatal and now < kill.at + _TIME_TO_LEARN:
+            # A repeated kill raises the request, which can stay far below the fatal limit.
+            least = recommended.lower_bound.get(MEMORY, 0)
+            request = kill.resources.requests.get(MEMORY) or fatal
+            learnt = wanted >= _RAISED * fatal or least >= int(_RAISED * request)
+            if not learnt and now < kill.at + _TIME_TO_LEARN:
                 return Hold(Reason.OOM_NOT_LEARNT, message, until=kill.at + _TIME_TO_LEARN)
         elif wanted <= fatal:
             return Hold(Reason.OOM_NOT_LEARNT, message)

@@ -140,11 +140,13 @@ class Steps:
             return Hold(Reason.NO_ROOM, "Another pod of the workload is still waiting for a node")
         room = Room()
         if pod.node and situation.settings.fit_to_cluster:
+            boosts = any(situation.autoscaler.boost_for(name) for name in proposal.size)
+            at_start = situation.proposals.boosted_replacement(pod) if boosts else proposal
             room = self._fit.room_for(
-                pod, pod_totals(pod, proposal.size), self._reserved, situation.now
+                pod, pod_totals(pod, at_start.size), self._reserved, situation.now
             )
         if not room:
-            message = "A larger replacement would have no room; add capacity or lower maxAllowed"
+            message = "The replacement would have no room; add capacity or lower maxAllowed"
             return Hold(Reason.NO_ROOM, message, room.reason)
         return Action(
             Verb.EVICT, proposal.sizing, disruptive=True, group_size=siblings.wanted, room=room
