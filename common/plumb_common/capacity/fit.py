@@ -18,7 +18,6 @@ from plumb_common.capacity.room import (
     room_on_any_node,
     room_on_new_node,
     room_on_own_node,
-    takes_back,
 )
 from plumb_common.capacity.shapes import Shapes
 from plumb_common.capacity.supply import Supply
@@ -50,12 +49,15 @@ class Fit:
         autoscaler: Autoscaler,
         wanted: Resources | None = None,
         defaults: Resources = NO_RESOURCES,
+        *,
+        replaced: bool = False,
     ) -> Sequence[Cap]:
         """Return every ceiling on the pod's `pod_totals`; several may bound the same value.
 
         `wanted` is the totals before capping, by default those of the recommendation. It picks
         among node shapes. A pod that the cluster does not hold yet is taken to be at admission.
-        `defaults` are the LimitRanges', which a template does not show.
+        `defaults` are the LimitRanges', which a template does not show. With `replaced`, the caps
+        are those of a running pod's successor.
         """
         stored = self._stored(pod)
         requests = (wanted or _recommended_totals(pod, autoscaler)).requests
@@ -66,12 +68,15 @@ class Fit:
         # A size that no node has accepted proves nothing, unless the user wrote it.
         unplaced = stored is not None and not stored.node
         ownership = self._cluster.ownership
-        current = (
-            written_totals(pod, ownership, defaults) if unplaced else held_totals(stored or pod)
-        )
+        current = Size(0, 0) if unplaced else Size.of(held_totals(stored or pod).requests)
+        if unplaced or (replaced and stored):
+            written = Size.of(written_totals(pod, ownership, defaults).requests)
+            current = Size(*map(max, current, written))
         return [
-            *node_caps(self._shapes, pod, allowed, Size.of(requests), Size.of(current.requests)),
-            *self._quotas.caps(stored or pod, autoscaler, defaults, exists=stored is not None),
+            *node_caps(self._shapes, pod, allowed, Size.of(requests), current),
+            *self._quotas.caps(
+                stored or pod, autoscaler, defaults, exists=stored is not None, replaced=replaced
+            ),
         ]
 
     def room_for(
@@ -104,13 +109,11 @@ class Fit:
     ) -> Room:
         shapes, requests, size = self._shapes, wanted.requests, Size.of(wanted.requests)
         own = self.nodes.get("", pod.node)
-        keeps_place = own is None or in_place or resident_key(pod) or takes_back(own, pod)
-        if (keeps_place and Size.of(applied_totals(pod).requests).holds(size)) or not len(
-            self.nodes
-        ):
+        no_larger = Size.of(applied_totals(pod).requests).holds(size)
+        if (no_larger and (in_place or own is None)) or not len(self.nodes):
             return Room()
         if own and (in_place or resident_key(pod)):
-            room = room_on_own_node(shapes, pod, own, requests, reserved)
+            room = room_on_own_node(shapes, pod, own, requests, reserved, in_place=in_place)
             reason = f"node {own.name} has no room for {describe_size(size)}"
             return room or Room(reason, lacking=f"on node {own.name}")
         allowed = allowed_shapes(shapes, pod, None, requests)

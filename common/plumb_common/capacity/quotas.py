@@ -34,7 +34,7 @@ class Quotas:
         self.store.subscribe(self._quota_changed)
 
     def caps(
-        self, pod: Pod, autoscaler: Autoscaler, defaults: Resources, *, exists: bool
+        self, pod: Pod, autoscaler: Autoscaler, defaults: Resources, *, exists: bool, replaced: bool
     ) -> Iterator[Cap]:
         target = autoscaler.target
         for quota in self._covering(pod):
@@ -63,6 +63,8 @@ class Quotas:
                     most = min(share, unclaimed - own.active[line] + held[line])
                     # Shrink only to make room for the workload's own replicas.
                     least = min(held[line], max(Fraction(unused, replicas), written[line]))
+                    if replaced:  # Admission caps no pod below its template, room or not.
+                        least = max(least, written[line])
                 else:
                     siblings_to_come = max(replicas - own.active_pods - 1, 0)
                     free = self._free(quota, line, pod) - siblings_to_come * written[line]

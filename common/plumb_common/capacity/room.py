@@ -54,23 +54,25 @@ class Reservations:
 
 
 def room_on_own_node(
-    shapes: Shapes, pod: Pod, node: Node, wanted: Amounts, reserved: Reservations
+    shapes: Shapes,
+    pod: Pod,
+    node: Node,
+    wanted: Amounts,
+    reserved: Reservations,
+    *,
+    in_place: bool = False,
 ) -> Room | None:
-    # A Deferred resize is among what the node holds, although there was no room for it.
+    # A Deferred resize is among what the node holds, although there was no room for it. So a node
+    # can be over-full, and then has no room even for a smaller replacement.
     held, applied = demand(held_totals(pod).requests), demand(applied_totals(pod).requests)
     growth = {
         name: amount - held.get(name, 0)
         for name, amount in demand(wanted).items()
-        if amount > applied.get(name, 0)
+        if amount > applied.get(name, 0) or not in_place
     }
     if not _fits(shapes, node, growth, reserved):
         return None
     return Room(node=node.name, on_node={name: more for name, more in growth.items() if more > 0})
-
-
-def takes_back(node: Node, pod: Pod) -> bool:
-    """A node may have been cordoned, tainted or relabelled since it took the pod."""
-    return suits(node, pod.placement) and accepts_now(node, pod.placement)
 
 
 def room_on_any_node(
@@ -82,11 +84,8 @@ def room_on_any_node(
     reserved: Reservations,
 ) -> Room | None:
     placement, needed = pod.placement, demand(wanted)
-    if (
-        own
-        and takes_back(own, pod)
-        and (room := room_on_own_node(shapes, pod, own, wanted, reserved))
-    ):
+    may_return = own and suits(own, placement) and accepts_now(own, placement)
+    if own and may_return and (room := room_on_own_node(shapes, pod, own, wanted, reserved)):
         return room
     for shape in allowed:
         search = (shape, placement.tolerations, frozenset(needed.items()))

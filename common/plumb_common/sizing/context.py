@@ -72,14 +72,20 @@ class SizingContext:
     ) -> Sizing:
         """Call `size_pod` with the settings and constraints in force."""
         settings = self.cluster.settings_of(autoscaler)
-        constraints = self._constraints(pod, autoscaler, settings)
+        replaced = purpose in (Purpose.REPLACEMENT, Purpose.ADMISSION)
+        constraints = self._constraints(pod, autoscaler, settings, replaced=replaced)
         return size_pod(pod, autoscaler, settings, constraints, purpose, unboost)
 
     def constraints_for(self, pod: Pod, autoscaler: Autoscaler) -> Constraints:
         return self._constraints(pod, autoscaler, self.cluster.settings_of(autoscaler))
 
     def _constraints(
-        self, pod: Pod, autoscaler: Autoscaler, settings: ResolvedSettings
+        self,
+        pod: Pod,
+        autoscaler: Autoscaler,
+        settings: ResolvedSettings,
+        *,
+        replaced: bool = False,
     ) -> Constraints:
         owner = pod.owner.ref(pod.namespace) if pod.owner else None
         rules = self._limit_rules.get(pod.namespace, NO_LIMIT_RULES)
@@ -87,7 +93,9 @@ class SizingContext:
         return Constraints(
             limit_rules=rules,
             withheld=self._withheld(pod, autoscaler) if self._hpas_on else EMPTY,
-            caps=self.fit.caps_for(pod, autoscaler, defaults=rules.defaults) if fitted else (),
+            caps=self.fit.caps_for(pod, autoscaler, defaults=rules.defaults, replaced=replaced)
+            if fitted
+            else (),
             template=self.cluster.ownership.workload(owner) if owner else None,
             injected=self._yet_to_be_injected(pod, owner) if owner and not pod.uid else (),
             boost_enabled=self._boost_enabled,

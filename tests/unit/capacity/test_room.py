@@ -47,10 +47,13 @@ def test_a_finished_pod_takes_no_room():
     assert world.room(pod, "4")
 
 
-def test_a_pod_that_does_not_grow_needs_no_room():
+def test_a_pod_on_an_over_full_node_can_shrink_in_place_but_its_replacement_needs_another():
     world, (pod, _) = full_pool()
     world.start(world.workload("intruder"), "3", node="a")
-    assert world.room(pod, "500m")
+    assert world.room(pod, "500m").node == "b"
+    world.start(world.workload("intruder"), "1", node="b")
+    assert not world.room(pod, "500m")
+    assert world.room(pod, "500m", in_place=True)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from plumb_sandbox import Node
 from plumb_updater.decide import Gap, Reason, Trigger, UpdateRules, Verb, need_of
 from plumb_updater.decide.eligibility import difference, meets
 from tests.support import capacity, records
-from tests.support.manifests import container_policy, recommendation
+from tests.support.manifests import container, container_policy, recommendation
 from tests.support.planning import NOW, World
 
 WIDE = recommendation("/2Gi", "/500Mi", "/3Gi")
@@ -209,6 +209,32 @@ def test_N30_no_memory_limit_goes_below_the_target_to_make_room_in_a_quota(mode)
     world.now += 13 * HOUR
     set_quota(world, {"limits.memory": "3Gi"})
     assert world.act() == {}
+
+
+def test_a_pod_capped_below_its_template_is_kept_since_its_replacement_would_not_fit_the_quota():
+    world = grown("50m/1Gi", 3, 3).autoscale("1/500Mi")
+    set_quota(world, {"cpu": "150m"})
+    assert set(world.steps().values()) == {Reason.NO_ROOM}
+
+
+def test_a_pod_that_its_node_caps_below_its_template_is_kept_too():
+    world = grown("50m/1Gi", 1, 1).autoscale("1/500Mi", update_policy={"minReplicas": 1})
+    nodes = world.sizing.fit.nodes
+    nodes.put(records.decoded(nodes.kind, Node("node", cpu="90m").manifest()))
+    assert world.steps() == {"app-0": Reason.NO_ROOM}
+
+
+def test_no_resize_is_sent_that_would_change_nothing():
+    def pair(size):
+        return [container(name, size, size) for name in ("app", "b")]
+
+    world = World("StatefulSet", replicas=0, containers=pair("/100Mi"))
+    world.cluster.workloads["StatefulSet"].put(replace(world.owner, replicas=2))
+    for _ in range(2):
+        world.add(containers=records.pod(containers=pair("/1Gi")).containers, statuses=())
+    world.autoscale([recommendation("/1Gi"), recommendation("/3Gi", container="b")], mode="InPlace")
+    set_quota(world, {"memory": "4Gi"})
+    assert set(world.steps().values()) == {Reason.NO_DIFFERENCE}
 
 
 def test_N31_a_pod_that_no_node_can_hold_any_more_is_replaced():

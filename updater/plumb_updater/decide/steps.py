@@ -88,6 +88,8 @@ class Steps:
         pod, siblings, size = case.pod, case.siblings, case.proposal.size
         skip_budget = self._situation.rules.in_place_skip_disruption_budget
         unboost = need.trigger is Trigger.BOOST_EXPIRED
+        if not (case.proposal.sizing.changed or case.obsolete_annotations):
+            return Hold(Reason.NO_DIFFERENCE, "A resize can take the pod no nearer to its target")
         restarts = restarts_a_container(pod, size)
         hold = None
         if restarts:
