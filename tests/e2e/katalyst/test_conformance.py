@@ -352,6 +352,17 @@ async def test_a_group_waits_until_its_node_has_room_for_all(stage):
     assert not cluster.condition({"status": await status(stage)}, "UpdateBlocked")
 
 
+@concurrent
+async def test_inplace_shrinks_a_pod_that_no_node_takes(stage):
+    await deploy(stage, replicas=0, requests="100/100Mi")
+    await stage.api.patch(stage.kind, "app", stage.namespace, {"spec": {"replicas": 1}})
+    await stage.until(lambda: stage.pods)
+    await autoscale(stage, "100m")
+    await sized(stage, "100m")
+    await reports(stage, APPLIED, True, "PodSpecUpdated")
+    assert stage.evicted == 0
+
+
 @pytest.mark.parametrize("older", ["vpa", "kvpa"])
 @concurrent
 async def test_the_older_of_a_vpa_and_a_kvpa_of_one_name_wins(stage, older):

@@ -156,6 +156,20 @@ def test_K11_the_mean_does_not_throttle_a_guaranteed_pod(values):
     assert advised(world, "50m").steps() == {}
 
 
+@pytest.mark.parametrize(
+    ("limits", "step"), [(None, Verb.RESIZE), ("/150Mi", Reason.OOM_NOT_LEARNT)]
+)
+def test_after_an_oom_only_a_cut_in_memory_waits_for_an_outside_recommender(limits, step):
+    world = world_of(offer("200m/120Mi", limits), replicas=1, template={"limits": "/200Mi"})
+    world.oom("app-0")
+    assert world.steps() == {"app-0": step}
+
+
+def test_a_lone_replica_is_told_of_a_knob_that_a_kvpa_has():
+    world = world_of("200m", replicas=1, strategy="Recreate")
+    assert "--min-replicas" in conditions(world)["UpdateBlocked"].message
+
+
 def test_memory_in_the_wrong_unit_is_not_applied():
     world = world_of(offer("/128m", "/512m"), template={"limits": "/200Mi"})
     assert world.steps() == {}

@@ -37,7 +37,9 @@ class Case:
 
 def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
     proposals, now = situation.proposals, situation.now
-    in_place = situation.mode.resizes and situation.outlook.can_resize and bool(pod.node)
+    only_by_resize = pod.unschedulable and not situation.mode.evicts
+    reachable = bool(pod.node) or only_by_resize
+    in_place = situation.mode.resizes and situation.outlook.can_resize and reachable
     proposal = goal = proposals.resize(pod) if in_place else proposals.replacement(pod)
     if in_place and (proposal.sizing.needs_recreation or proposal.sizing.refusal):
         goal = proposals.replacement(pod)

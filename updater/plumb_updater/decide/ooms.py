@@ -80,6 +80,9 @@ def wait_for_recommender(
         wanted = max(recommended.target[MEMORY], recommended.uncapped_target.get(MEMORY, 0))
         fatal = _memory(kill.resources)
         message = "A container was OOM-killed and the recommender has yet to raise its memory"
+        outside = autoscaler.katalyst and autoscaler.katalyst.outside_recommender
+        if outside and _memory(size.get(kill.container, kill.resources)) >= fatal:
+            continue  # It may never look at kills, so only a cut in memory waits for it.
         if kill.helped_by(size):
             # A repeated kill raises the request, which can stay far below the fatal limit.
             least = recommended.lower_bound.get(MEMORY, 0)

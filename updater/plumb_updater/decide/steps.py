@@ -64,12 +64,15 @@ class Steps:
         unboost = need.trigger is Trigger.BOOST_EXPIRED
         if not pod.node:
             # Nothing else frees a pod that was admitted too large for any node.
-            stranded = pod.unschedulable and need.shrinks and mode.evicts
-            return self._evict(case, need) if stranded else _NOT_STARTED
+            if not (pod.unschedulable and need.shrinks):
+                return _NOT_STARTED
+            if mode.evicts:
+                return self._evict(case, need)
         if not (mode.resizes or unboost):
             return obstacles.finishing_resize(self._situation, case) or self._evict(case, need)
         # A native sidecar that dies at its start keeps the pod Pending until it gets more memory.
-        if pod.phase is Phase.PENDING and self._outlook.can_resize and not need.rescue:
+        starting = pod.node and pod.phase is Phase.PENDING
+        if starting and self._outlook.can_resize and not need.rescue:
             return _NOT_STARTED
         obstacle = obstacles.to_resizing(self._situation, case, need)
         if obstacle is None:
@@ -90,7 +93,7 @@ class Steps:
         unboost = need.trigger is Trigger.BOOST_EXPIRED
         if not (case.proposal.sizing.changed or case.obsolete_annotations):
             return Hold(Reason.NO_DIFFERENCE, "A resize can take the pod no nearer to its target")
-        restarts = restarts_a_container(pod, size)
+        restarts = bool(pod.node) and restarts_a_container(pod, size)
         hold = None
         if restarts:
             exempt = skip_budget or unboost or _is_crashing(pod, need)
@@ -170,9 +173,11 @@ class Steps:
         siblings = case.siblings.rollout or case.siblings
         least = self._situation.autoscaler.min_replicas or self._situation.rules.min_replicas
         if siblings.wanted < least:
+            katalyst = self._situation.autoscaler.katalyst
+            knob = "the updater's --min-replicas" if katalyst else "updatePolicy.minReplicas"
             return Hold(
                 Reason.TOO_FEW_REPLICAS,
-                f"The workload has fewer than {least} replicas. Lower updatePolicy.minReplicas, "
+                f"The workload has fewer than {least} replicas. Lower {knob}, "
                 "or resize in place without a restart",
             )
         short = len(siblings.live) < least and not _is_crashing(case.pod, need)
