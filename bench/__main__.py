@@ -27,11 +27,11 @@ _SCENARIOS: dict[Callable[..., Any], dict[str, tuple[float, str]]] = {
     scale.scale: {
         "workloads": (30000, "autoscalers, each over five pods"),
         "passes": (2, "passes to time after the first"),
-        "interval": (30.0, "seconds between passes; must leave time for their writes"),
+        "interval": (40.0, "seconds between passes; must leave time for their writes"),
     },
     soak.soak: {
         "workloads": (1000, "autoscalers, each over five pods"),
-        "rounds": (36, "rollouts of each"),
+        "rounds": (24, "rollouts of each"),
     },
     flood.flood: {
         "workloads": (200, "autoscalers, each over five pods"),

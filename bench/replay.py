@@ -55,6 +55,7 @@ class Replay:
                 web.patch(f"{autoscaling}/{VPAS}/{{name}}{{status:(/status)?}}", self._patch),
                 web.get(f"{autoscaling}/{CHECKPOINTS}/{{name}}", self._checkpoint),
                 web.patch(f"{autoscaling}/{CHECKPOINTS}/{{name}}", self._checkpoint),
+                web.post(r"/{path:.*/(eviction|events)}", self._accept),
                 web.get(r"/{group:.*}/{plural:[a-z]+s}", self._list_or_watch),
             ]
         )
@@ -154,6 +155,10 @@ class Replay:
         autoscaler["metadata"]["annotations"] = {k: v for k, v in annotations.items() if v}
         await self._announce(VPAS, "MODIFIED", autoscaler)
         return _json(autoscaler)
+
+    async def _accept(self, request: web.Request) -> web.Response:
+        """Noise takes the odd pod out of its bounds. It goes with the next rollout."""
+        return _json(await request.json())
 
     async def _checkpoint(self, request: web.Request) -> web.Response:
         workload = number_of(name := request.match_info["name"])

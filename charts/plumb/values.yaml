@@ -87,12 +87,13 @@ allServices:
     readOnlyRootFilesystem: true
     capabilities: {drop: [ALL]}
 
+# The requests suit 10,000 pods and the limits 150,000; see docs/performance.md.
 # No CPU limits: throttling would delay pod creation and lease renewals.
 recommender:
   terminationGracePeriodSeconds: 75  # Longer than --checkpoints-timeout.
   resources:
     requests: {cpu: 100m, memory: 256Mi}
-    limits: {memory: 1Gi}
+    limits: {memory: 1536Mi}
 
 updater:
   resources:
