@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.flags import CapacityFlags
-from plumb_common.capacity.node_caps import allowed_shapes, node_caps
+from plumb_common.capacity.node_caps import allowed_shapes, node_caps, vacancy_caps
 from plumb_common.capacity.occupancy import Size, resident_key
 from plumb_common.capacity.pod_totals import applied_totals, held_totals, pod_totals, written_totals
 from plumb_common.capacity.quotas import Claims, Quotas
@@ -72,8 +72,13 @@ class Fit:
         if unplaced or (replaced and stored):
             written = Size.of(written_totals(pod, ownership, defaults).requests)
             current = Size(*map(max, current, written))
+        caps = node_caps(self._shapes, pod, allowed, Size.of(requests), current)
+        daemon_set = resident_key(pod)
+        if daemon_set and len(allowed) == 1 and (stored is None or unplaced):
+            siblings = ownership.pods_owned_by(daemon_set)
+            caps += vacancy_caps(self._shapes, allowed[0].example, siblings, current)
         return [
-            *node_caps(self._shapes, pod, allowed, Size.of(requests), current),
+            *caps,
             *self._quotas.caps(
                 stored or pod, autoscaler, defaults, exists=stored is not None, replaced=replaced
             ),

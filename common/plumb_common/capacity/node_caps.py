@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.occupancy import Size, resident_key
+from plumb_common.capacity.pod_totals import held_totals
 from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.objects.node import Node
 from plumb_common.objects.pod import Pod
@@ -46,6 +47,19 @@ def node_caps(
     return [
         Cap(CPU, "requests", max(room.cpu, kept.cpu), cause),
         Cap(MEMORY, "requests", max(room.memory, kept.memory), cause),
+    ]
+
+
+def vacancy_caps(shapes: Shapes, node: Node, siblings: Iterable[Pod], written: Size) -> list[Cap]:
+    """Cap a DaemonSet's new pod to what is free now, since no other node can take it."""
+    free = Size.of(node.allocatable).without(Size.of(shapes.occupancy.taken(node.name)))
+    for pod in siblings:
+        if pod.node == node.name and pod.deleting and not pod.finished:
+            free = Size(*map(sum, zip(free, Size.of(held_totals(pod).requests), strict=True)))
+    cause = f"the free room on node {node.name}"
+    return [
+        Cap(CPU, "requests", max(free.cpu, written.cpu), cause),
+        Cap(MEMORY, "requests", max(free.memory, written.memory), cause),
     ]
 
 

@@ -17,7 +17,10 @@ def boost_cpu(problem: Problem, frame: Frame) -> list[str]:
     boosts = [
         (slot, boost)
         for slot in frame.sizable
-        if (boost := autoscaler.boost_for(slot.container.name)) and slot.request
+        if (boost := autoscaler.boost_for(slot.container.name))
+        and slot.request
+        # Ending the boost would make it start again, without one.
+        and slot.resource not in slot.container.restarts_on_resize
     ]
     # A pod with pod-level resources cannot be resized, so its boost could never end.
     if not (boosts and constraints.boost_enabled) or problem.pod_level != NO_RESOURCES:

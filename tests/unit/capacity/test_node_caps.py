@@ -107,10 +107,21 @@ def test_a_daemon_sets_pod_is_capped_to_its_node_beside_the_other_daemons(world)
     world.node("large", "64/256Gi")
     world.start(world.workload("other", kind="DaemonSet", requests="500m/1Gi"), node="small")
     agents = world.workload("agent", kind="DaemonSet")
-    running = world.start(agents, "1/1Gi", node="small")
+    running = world.update(world.start(agents, "1/1Gi", node="small"), deleting=True)
     pinned = records.pod(affinity=named("In", "small")).placement
     successor = replace(world.arriving(agents), placement=pinned)
     assert world.ceiling(running) == world.ceiling(successor) == amounts("1500m/7Gi")
+
+
+@pytest.mark.parametrize(("taken", "cap"), [("1500m/6Gi", "500m/2Gi"), ("2/8Gi", "100m/100Mi")])
+def test_N31_a_daemon_sets_new_pod_gets_no_more_than_its_node_has_free(world, taken, cap):
+    world.node("busy", "2/8Gi")
+    world.start(world.workload("other"), taken, node="busy")
+    agents = world.workload("agent", kind="DaemonSet")
+    pinned = records.pod(affinity=named("In", "busy")).placement
+    assert world.ceiling(replace(world.arriving(agents), placement=pinned)) == amounts(cap)
+    pending = world.update(world.start(agents, "2/8Gi"), placement=pinned)
+    assert world.ceiling(pending) == amounts(cap)
 
 
 @pytest.mark.parametrize(

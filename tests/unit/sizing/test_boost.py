@@ -6,6 +6,8 @@ import pytest
 
 from plumb_common.sizing.annotations import boosted_containers
 from plumb_common.sizing.result import Purpose
+from tests.support import records
+from tests.support.manifests import container
 from tests.support.records import limit_range, resources
 from tests.support.sizing import admitted, caps, new_sizes, pod_of, recommending, size
 
@@ -101,3 +103,10 @@ def test_an_unreadable_annotation_does_not_stop_an_unboost():
     pod = pod_of("200m", annotations={"vpaCpuStartupBoost/a": '{"requests": {"cpu": "x"}}'})
     sizing = size(pod, recommending("100m"), purpose=Purpose.UNBOOST, unboost=["a"])
     assert new_sizes(sizing) == [resources("100m")]
+
+
+@pytest.mark.parametrize(("restarts_for", "expected"), [("cpu", "100m"), ("memory", "200m")])
+def test_no_container_is_boosted_that_the_unboost_would_restart(restarts_for, expected):
+    policy = [{"resourceName": restarts_for, "restartPolicy": "RestartContainer"}]
+    pod = records.pod(containers=[container("a", "50m", resizePolicy=policy)])
+    assert new_sizes(size(pod, recommending("100m", startupBoost=TWICE))) == [resources(expected)]
