@@ -21,8 +21,8 @@ from plumb_common.store import Store, T
 
 log = structlog.get_logger()
 
-_WATCH_SECONDS = (240, 480)
-# The server sends a bookmark each minute, so a longer silence is a dead connection.
+# Bookmarks are not promised, so only the end that we ask for tells a quiet watch from a dead one.
+_WATCH_SECONDS = (90, 135)
 _WATCH_SILENCE = 150.0
 _MISSING_CRD_RETRY = 5.0
 _EVENTS_BETWEEN_YIELDS = 200
