@@ -9,7 +9,7 @@ from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.flags import CapacityFlags
 from plumb_common.capacity.node_caps import allowed_shapes, node_caps, vacancy_caps
 from plumb_common.capacity.occupancy import Size, resident_key
-from plumb_common.capacity.pod_totals import applied_totals, held_totals, pod_totals, written_totals
+from plumb_common.capacity.pod_totals import applied_totals, pod_totals, written_totals
 from plumb_common.capacity.quotas import Claims, Quotas
 from plumb_common.capacity.room import (
     Reservations,
@@ -68,7 +68,7 @@ class Fit:
         # A size that no node has accepted proves nothing, unless the user wrote it.
         unplaced = stored is not None and not stored.node
         ownership = self._cluster.ownership
-        current = Size(0, 0) if unplaced else Size.of(held_totals(stored or pod).requests)
+        current = Size(0, 0) if unplaced else Size.of(applied_totals(stored or pod).requests)
         if unplaced or (replaced and stored):
             written = Size.of(written_totals(pod, ownership, defaults).requests)
             current = Size(*map(max, current, written))

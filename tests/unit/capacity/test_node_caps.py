@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.model import Autoscaler, ContainerRecommendation
+from plumb_common.objects.pod import ContainerStatus
 from plumb_common.objects.vpa import VPA
 from plumb_common.quantity import GI
 from tests.support import records
@@ -100,6 +101,13 @@ def test_daemon_sets_keep_their_room_for_as_long_as_they_exist(world):
     assert world.ceiling(pod) == amounts("3500m/15Gi")
     world.cluster.workloads["DaemonSet"].remove(NAMESPACE, "agent")
     assert world.ceiling(pod) == amounts("4/16Gi")
+
+
+def test_a_resize_that_the_node_has_not_accepted_does_not_lift_the_cap(world):
+    world.node("a")
+    pod = world.start(world.workload(), "5/20Gi", node="a")
+    running_at = (ContainerStatus("app", records.resources("1/1Gi")),)
+    assert world.ceiling(world.update(pod, statuses=running_at)) == amounts("4/16Gi")
 
 
 def test_a_daemon_sets_pod_is_capped_to_its_node_beside_the_other_daemons(world):

@@ -154,6 +154,12 @@ def test_an_old_pod_within_its_bounds_does_not_shrink_on_a_short_history(advice,
     assert world.steps()["app-0"] is step
 
 
+def test_a_kill_under_a_pod_level_limit_is_reported_too():
+    world = World(requests="/1Gi", resources={"limits": {"memory": "1Gi"}}).autoscale(WIDE)
+    world.oom("app-2")
+    assert [each.type for each in world.plan().conditions] == ["OOMNotRescued"]
+
+
 def test_update_windows_that_cannot_be_read_allow_no_disruption():
     world = World().autoscale("200m", settings={"update_windows": "Sat 22:00-06:00 Berlin"})
     assert set(world.steps().values()) == {Reason.OUTSIDE_WINDOW}

@@ -45,7 +45,7 @@ def lost_target(ownership: Ownership, autoscaler: Autoscaler) -> Iterator[Condit
 
 def unrescued(cases: Sequence[Case]) -> Iterator[Condition]:
     if causes := {cause for case in cases for cause in case.unrescued}:
-        yield condition(OOM_NOT_RESCUED, True, "LimitCannotRise", _listed(causes))
+        yield condition(OOM_NOT_RESCUED, True, "MemoryCapped", _listed(causes))
 
 
 def conditions_for(situation: Situation, verdicts: Sequence[Verdict]) -> Iterator[Condition]:

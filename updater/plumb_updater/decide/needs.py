@@ -31,7 +31,7 @@ class Case:
     hold: Hold | None = None  # stands whichever way the pod would be updated
     obsolete_annotations: tuple[str, ...] = ()  # after a resize
     recent_oom: bool = False
-    unrescued: tuple[str, ...] = ()  # why killed containers can get no higher limit
+    unrescued: tuple[str, ...] = ()  # why killed containers can get no more memory
     due_at: float | None = None  # when time alone will change its case
 
 
@@ -106,7 +106,7 @@ def _weigh_kills(situation: Situation, case: Case, kills: Sequence[Kill]) -> Non
     hopeful = []
     for kill in kills:
         if cap := cap_on_limit(kill, case.pod, autoscaler, case.goal.sizing):
-            message = f"container {kill.container} was OOM-killed, and {cap} holds its limit down"
+            message = f"container {kill.container} was OOM-killed, and {cap} holds its memory down"
             case.unrescued += (message,)
             continue
         hopeful.append(kill)

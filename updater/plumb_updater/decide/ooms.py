@@ -57,9 +57,9 @@ def current_kills(pod: Pod, now: float) -> list[Kill]:
 
 
 def cap_on_limit(kill: Kill, pod: Pod, autoscaler: Autoscaler, sizing: Sizing) -> str:
-    """Name what keeps the fatal limit from rising, or return "" if nothing is known to."""
+    """Name what keeps the container from more memory, or return "" if nothing is known to."""
     sized = sizing.container(kill.container)
-    if sized is None or MEMORY not in kill.resources.limits or kill.helped_by(sizing.proposed):
+    if sized is None or kill.helped_by(sizing.proposed):
         return ""
     for step in reversed(sized.adjustments):
         if step.resource == MEMORY and step.after < step.before:
