@@ -26,6 +26,7 @@ TARGETS = {
     "first_full_set_seconds": 0.5,
     "review_p99_ms": 0.5,
     "ms_per_review_under_load": 0.5,
+    "ms_per_review_under_load_replicas": 0.5,
 }
 _REVIEW_PERIOD = 0.1
 _CYCLE_SECONDS = 60  # of passes, sweeps and scrapes
@@ -106,16 +107,24 @@ async def _steady_state(
 
 
 async def _under_load(trio: Trio, caller: Caller, requests: list[bytes], cycle: float) -> Object:
-    """Replace every pod, in bursts spread over a cycle, so that none is lucky in its moment."""
+    """Replace every pod, in bursts spread over a cycle, so that none is lucky in its moment.
+
+    Plumb sizes replicas that arrive together once, so bursts in which they do are timed apart.
+    """
     totals: Counter[str] = Counter()
+    in_turn = itertools.cycle(requests)
     async with caller.connected(_CONNECTIONS) as links:  # The API server keeps its own open too.
         start = time.monotonic()
         for number in range(_BURSTS):
             await asyncio.sleep(start + number * cycle / _BURSTS - time.monotonic())
-            burst = [request for request in requests[number::_BURSTS] for _ in range(REPLICAS)]
-            before = _clocks(trio)
-            _all_resized(await send_over(links, burst))
-            totals.update({name: now - before[name] for name, now in _clocks(trio).items()})
+            together = [request for request in requests[number::_BURSTS] for _ in range(REPLICAS)]
+            apart = list(itertools.islice(in_turn, len(together)))
+            for suffix, burst in (("", apart), ("_replicas", together)):
+                before = _clocks(trio)
+                _all_resized(await send_over(links, burst))
+                totals.update(
+                    {name + suffix: now - before[name] for name, now in _clocks(trio).items()}
+                )
     return {name: 1000 * total / (len(requests) * REPLICAS) for name, total in totals.items()}
 
 
