@@ -6,7 +6,7 @@ import os
 import statistics
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -48,7 +48,8 @@ async def compare(workloads: int, warm_up: float, seconds: float, peer_bin: Path
 
 async def _measure(workloads: int, warm_up: float, seconds: float, start: Start) -> Object:
     population = Population(workloads)
-    requests = [review_request(population.new_pod(w, 0)) for w in population.workloads]
+    pods = [population.new_pod(w, 0) for w in population.workloads]
+    requests, unlike = list(map(review_request, pods)), _no_two_alike(pods)
     async with real_cluster(population) as (site, api):
         began = time.monotonic()
         trio = await start(site)
@@ -60,9 +61,15 @@ async def _measure(workloads: int, warm_up: float, seconds: float, start: Start)
         await asyncio.sleep(warm_up)
         return {
             "first_full_set_seconds": first_set,
-            **await _steady_state(api, trio, caller, requests, seconds),
-            **await _under_load(trio, caller, requests, min(seconds, _CYCLE_SECONDS)),
+            **await _steady_state(api, trio, caller, unlike, seconds),
+            **await _under_load(trio, caller, unlike, requests, min(seconds, _CYCLE_SECONDS)),
         }
+
+
+def _no_two_alike(pods: list[Object]) -> Iterator[bytes]:
+    """Take the workloads in turn, for ever. A name of its own keeps a pod out of any cache."""
+    for number, pod in enumerate(itertools.cycle(pods)):
+        yield review_request(pod | {"metadata": pod["metadata"] | {"name": f"pod-{number}"}})
 
 
 async def _all_recommended(api: Api, count: int) -> None:
@@ -77,12 +84,10 @@ async def _all_recommended(api: Api, count: int) -> None:
 
 
 async def _steady_state(
-    api: Api, trio: Trio, caller: Caller, requests: list[bytes], seconds: float
+    api: Api, trio: Trio, caller: Caller, requests: Iterator[bytes], seconds: float
 ) -> Object:
     writes, cpu, began = await _writes(api), trio.cpu_seconds(), time.monotonic()
-    in_time = itertools.takewhile(
-        lambda _: time.monotonic() < began + seconds, itertools.cycle(requests)
-    )
+    in_time = itertools.takewhile(lambda _: time.monotonic() < began + seconds, requests)
     paced = asyncio.create_task(asyncio.to_thread(caller.pace, in_time, _REVIEW_PERIOD))
     memory: list[dict[str, float]] = []
     while not paced.done():
@@ -106,19 +111,20 @@ async def _steady_state(
     }
 
 
-async def _under_load(trio: Trio, caller: Caller, requests: list[bytes], cycle: float) -> Object:
+async def _under_load(
+    trio: Trio, caller: Caller, unlike: Iterator[bytes], requests: list[bytes], cycle: float
+) -> Object:
     """Replace every pod, in bursts spread over a cycle, so that none is lucky in its moment.
 
-    Plumb sizes replicas that arrive together once, so bursts in which they do are timed apart.
+    Plumb sizes a workload's replicas once, so bursts of those are timed apart from unlike pods.
     """
     totals: Counter[str] = Counter()
-    in_turn = itertools.cycle(requests)
     async with caller.connected(_CONNECTIONS) as links:  # The API server keeps its own open too.
         start = time.monotonic()
         for number in range(_BURSTS):
             await asyncio.sleep(start + number * cycle / _BURSTS - time.monotonic())
             together = [request for request in requests[number::_BURSTS] for _ in range(REPLICAS)]
-            apart = list(itertools.islice(in_turn, len(together)))
+            apart = list(itertools.islice(unlike, len(together)))
             for suffix, burst in (("", apart), ("_replicas", together)):
                 before = _clocks(trio)
                 _all_resized(await send_over(links, burst))

@@ -73,8 +73,9 @@ def format_amount(resource: str, amount: Amount) -> str:
     whole, remainder = divmod(millis, 1000)
     if remainder:
         return f"{millis}m"
-    if whole:
-        for suffix, scale in reversed((_BINARY if resource == MEMORY else _DECIMAL).items()):
+    scales, least = (_BINARY, 1024) if resource == MEMORY else (_DECIMAL, 1000)
+    if whole and whole % least == 0:
+        for suffix, scale in reversed(scales.items()):
             if whole % scale == 0:
                 return f"{whole // scale}{suffix}"
     return str(whole)

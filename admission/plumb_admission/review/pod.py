@@ -1,5 +1,8 @@
 """Turns a new pod into its patch. No verdict here ever refuses."""
 
+from collections import OrderedDict
+
+import msgspec
 from msgspec.structs import replace
 
 from plumb_admission.review.protocol import UNCHANGED, Request, Verdict
@@ -14,7 +17,7 @@ from plumb_common.sizing.patch import admission_patch, resize_policy_patch
 from plumb_common.sizing.result import Purpose
 from plumb_common.sizing.size import size_pod
 
-_MOST_REMEMBERED = 256
+_MOST_REMEMBERED = 4096  # autoscalers, at about 3 KB each
 
 
 def decode_pod(request: Request) -> Pod:
@@ -24,11 +27,11 @@ def decode_pod(request: Request) -> Pod:
 
 
 class PodReviews:
-    """Replicas arrive together, and share a verdict while all that it follows from is the same."""
+    """A workload's pods share a verdict while all that it follows from is the same."""
 
     def __init__(self, context: SizingContext) -> None:
         self._context = context
-        self._latest: dict[Ref, tuple[object, Verdict]] = {}
+        self._latest: OrderedDict[Ref, tuple[object, Verdict]] = OrderedDict()
 
     def review(self, pod: Pod, autoscaler: Autoscaler) -> Verdict:
         cluster = self._context.cluster
@@ -38,10 +41,10 @@ class PodReviews:
         case = pod, autoscaler, settings, self._context.constraints_for(pod, autoscaler)
         earlier, verdict = self._latest.get(key, (None, UNCHANGED))
         if case != earlier:
-            if len(self._latest) >= _MOST_REMEMBERED:
-                del self._latest[next(iter(self._latest))]
             verdict = _verdict(*case)
             self._latest[key] = case, verdict
+            if len(self._latest) > _MOST_REMEMBERED:
+                self._latest.popitem(last=False)
         return verdict
 
 
@@ -54,4 +57,4 @@ def _verdict(
     patch = admission_patch(pod, sizing, autoscaler.name)
     if patch and autoscaler.katalyst:
         patch += resize_policy_patch(pod, sizing, autoscaler)
-    return Verdict(patch=patch)
+    return Verdict(patch=msgspec.Raw(msgspec.json.encode(patch))) if patch else UNCHANGED

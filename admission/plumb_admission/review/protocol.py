@@ -43,7 +43,7 @@ class _Review(Wire):
 
 
 class Verdict(Record):
-    patch: Sequence[Mapping[str, Any]] = ()
+    patch: Sequence[Mapping[str, Any]] | msgspec.Raw = ()
     warnings: Sequence[str] = ()
     refusal: str = ""
     # Why the object is admitted without a review.

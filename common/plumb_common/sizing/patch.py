@@ -1,9 +1,10 @@
 """JSON patches for a Sizing, in upstream's order. Annotation names are in `annotations`."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 
-from jsonpointer import escape
+import jsonpointer
 
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Pod, Role
@@ -14,6 +15,7 @@ from plumb_common.sizing.result import Adjustment, ContainerSizing, Reason, Sizi
 
 Operation: TypeAlias = dict[str, Any]
 
+_escape = lru_cache(maxsize=256)(jsonpointer.escape)
 _ANNOTATIONS = "/metadata/annotations"
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _NOTES = {
@@ -53,7 +55,7 @@ def resize_policy_patch(pod: Pod, sizing: Sizing, autoscaler: Autoscaler) -> Ite
 def annotation_patch(pod: Pod, written: Mapping[str, str]) -> list[Operation]:
     """Return one `add` per key, or one of the whole map if the pod has no annotations."""
     if pod.has_annotations or not written:
-        return [_add(f"{_ANNOTATIONS}/{escape(key)}", value) for key, value in written.items()]
+        return [_add(f"{_ANNOTATIONS}/{_escape(key)}", value) for key, value in written.items()]
     return [_add(_ANNOTATIONS, dict(written))]
 
 
@@ -86,7 +88,7 @@ def _values(path: str, old: Amounts, new: Amounts, names: tuple[str, ...]) -> It
     if names and not old:
         yield _add(path, {})
     for name in names:
-        yield _add(f"{path}/{escape(name)}", format_amount(name, new[name]))
+        yield _add(f"{path}/{_escape(name)}", format_amount(name, new[name]))
 
 
 def _label(sized: ContainerSizing) -> str:
