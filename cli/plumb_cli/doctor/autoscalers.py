@@ -23,6 +23,8 @@ _TROUBLE = (
     recommender.SETTINGS_INVALID,
     recommender.ABOVE_MAX_ALLOWED,
     updater.UPDATE_BLOCKED,
+    updater.OOM_NOT_RESCUED,
+    updater.CAPPED_TO_FIT,
     UPDATE_BACKOFF,
 )
 _LONGEST_SILENCE = 120.0
@@ -114,7 +116,8 @@ async def conditions(subject: Subject) -> AsyncIterator[Finding]:
         for found in autoscaler.conditions:
             # A held group has both conditions, with one message.
             illegal = found.reason == "Illegal" and not autoscaler.condition(updater.UPDATE_BLOCKED)
-            if illegal or (found.holds and found.type in _TROUBLE):
+            unread = found.type == recommender.FETCHING_HISTORY and found.reason != "Pending"
+            if illegal or (found.holds and (unread or found.type in _TROUBLE)):
                 yield warning(
                     f"{autoscaler.key}: {found.type}: {found.message}",
                     f"See `plumb explain -n {autoscaler.namespace} {autoscaler.label}`",
