@@ -11,11 +11,12 @@ def explain(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="NAME",
-            help="An autoscaler or its workload, like web, vpa/web or deployment/web.",
+            metavar="NAME|KIND",
+            help="An autoscaler or its workload, like web, vpa/web or deployment web.",
             show_default=False,
         ),
     ],
+    name_after_kind: Annotated[str, typer.Argument(metavar="NAME", hidden=True)] = "",
     container: Annotated[
         str,
         typer.Option(
@@ -40,6 +41,8 @@ def explain(
     from plumb_cli.explain.view import explain_result
     from plumb_cli.output import show
 
+    if name_after_kind:
+        name = f"{name}/{name_after_kind}"
     connection = Connection(kubeconfig, context)
     explanation = connection.run(
         lambda client: gather(

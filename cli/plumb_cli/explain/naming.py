@@ -24,6 +24,8 @@ def autoscaler_named(cluster: Cluster, namespace: str, text: str) -> Autoscaler:
     kind, _, name = text.strip().lower().rpartition("/")
     kind = kind.partition(".")[0]
     kind = _SHORT_KINDS.get(kind, kind).removesuffix("s")
+    if kind in ("po", "pod"):
+        fail(f"name the pod's workload or autoscaler, and add --pod {name}.")
 
     def is_meant(ref: Ref | None) -> bool:
         return bool(ref and ref.name == name and kind in ("", ref.kind.lower().removesuffix("s")))

@@ -16,6 +16,7 @@ from plumb_updater.decide.backoff import stored_backoff
 from plumb_updater.decide.conditions import UPDATE_BLOCKED
 from plumb_updater.decide.eligibility import has_drifted
 from plumb_updater.decide.ledger import Cause, Refusal
+from plumb_updater.decide.ooms import cap_on_limit, current_kills
 from plumb_updater.decide.proposals import Proposal, Proposals
 from plumb_updater.decide.sizes import size_in_force
 from plumb_updater.flags import UpdaterFlags
@@ -92,7 +93,7 @@ class Updater:
         proposals = Proposals(self.sizing, autoscaler)
         planned = {verdict.pod.uid for verdict in plan.verdicts}
         return [
-            *(self._of_verdict(autoscaler, proposals, verdict) for verdict in plan.verdicts),
+            *(self._of_verdict(autoscaler, proposals, verdict, now) for verdict in plan.verdicts),
             *(self._of_bystander(autoscaler, pod) for pod in pods if pod.uid not in planned),
         ]
 
@@ -120,13 +121,15 @@ class Updater:
         return ledger
 
     def _of_verdict(
-        self, autoscaler: Autoscaler, proposals: Proposals, verdict: Verdict
+        self, autoscaler: Autoscaler, proposals: Proposals, verdict: Verdict, now: float
     ) -> Prospect:
         pod, step, hold = verdict.pod, verdict.step, verdict.hold
         in_place = autoscaler.mode.resizes and self.outlook.can_resize and pod.node
         proposal = proposals.resize(pod) if in_place else proposals.replacement(pod)
         sizing = step.sizing if isinstance(step, Action) else proposal.sizing
-        why = verdict.need.message if verdict.need else "" if hold else self._at_rest(proposal)
+        why = verdict.need.message if verdict.need else ""
+        if not (verdict.need or hold):
+            why = _beyond_rescue(autoscaler, pod, proposal, now) or self._at_rest(proposal)
         next, reason, held_by = NOTHING, "", ""
         if step and self.absence:
             next, reason, held_by = HELD, "NoUpdater", self.absence
@@ -151,7 +154,8 @@ class Updater:
             age = format_duration(self.flags.in_recommendation_bounds_eviction_lifetime_threshold)
             return f"it is within the bounds, so it is due only once it has run for {age}"
         threshold = self.flags.pod_update_threshold
-        return f"it is within the bounds, and within {threshold:.0%} of the target"
+        target = "the adjusted target" if proposal.sizing.adjustments else "the target"
+        return f"it is within the bounds, and within {threshold:.0%} of {target}"
 
     def _of_bystander(self, autoscaler: Autoscaler, pod: Pod) -> Prospect:
         other = self.sizing.cluster.ownership.autoscaler_of(pod)
@@ -164,3 +168,11 @@ class Updater:
         else:
             why = f"{autoscaler.mode_in_words} only recommends"
         return Prospect(pod.name, size_in_force(pod), NOTHING, why)
+
+
+def _beyond_rescue(autoscaler: Autoscaler, pod: Pod, proposal: Proposal, now: float) -> str:
+    return "; ".join(
+        f"container {kill.container} was OOM-killed, but {cap} holds its memory down"
+        for kill in current_kills(pod, now)
+        if (cap := cap_on_limit(kill, pod, autoscaler, proposal.sizing))
+    )

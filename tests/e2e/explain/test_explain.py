@@ -118,7 +118,7 @@ async def test_what_holds_a_pod_back_is_named(explain, name, reason, said):
 
 
 async def test_the_page_fits_and_groups_pods(sandbox, shop):
-    page = (await sandbox.run("plumb", "explain", "web", "-n", shop)).stdout
+    page = (await sandbox.run("plumb", "explain", "deploy", "web", "-n", shop)).stdout
     lines = [" ".join(line.split()) for line in page.splitlines()]
     assert max(map(len, page.splitlines())) <= 100
     assert any("█" in line and "p90" in line for line in lines)
@@ -148,11 +148,15 @@ async def test_a_user_of_one_namespace_is_told_what_is_assumed(sandbox, api, sho
     assert not document["containers"][0]["resources"]["memory"]["statusDiffers"]
 
 
-async def test_a_wrong_name_gets_one_line(explain, capsys):
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("wbe", "targets, wbe. Did you mean web?"), ("pod/web-1", "and add --pod web-1.")],
+)
+async def test_a_wrong_name_gets_one_line(explain, capsys, name, advice):
     with pytest.raises(typer.Exit):
-        await explain("wbe")
+        await explain(name)
     [line] = capsys.readouterr().err.splitlines(keepends=True)
-    assert line.endswith("targets, wbe. Did you mean web?\n")
+    assert line.endswith(f"{advice}\n")
 
 
 async def test_the_updater_does_what_was_foretold(sandbox, api, shop, launch):
