@@ -26,6 +26,7 @@ COMMANDS = (
     demo,
     sandbox,
 )
+_OPTIONS_WITH_A_VALUE = ("--kubeconfig", "--context", "--namespace", "-n", "--selector", "-l")
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -55,11 +56,20 @@ def plumb(
     """A vertical pod autoscaler for Kubernetes that does no harm and explains itself."""
 
 
+def _command_first(words: list[str]) -> list[str]:
+    """kubectl takes its options before the command too, as in an alias for one context."""
+    names = {command.__name__ for command in COMMANDS}
+    for index, word in enumerate(words):
+        if word in names and not (index and words[index - 1] in _OPTIONS_WITH_A_VALUE):
+            return [word, *words[:index], *words[index + 1 :]]
+    return words
+
+
 def main() -> None:
     as_plugin = Path(sys.argv[0]).stem == "kubectl-plumb"
     # kubectl takes -o=json as well as -o json.
     words = [re.sub(r"^(-[nlo])=(?=.)", r"\1", word) for word in sys.argv[1:]]
-    app(words, prog_name="kubectl plumb" if as_plugin else "plumb")
+    app(_command_first(words), prog_name="kubectl plumb" if as_plugin else "plumb")
 
 
 def complete_for_kubectl() -> None:

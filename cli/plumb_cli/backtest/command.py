@@ -38,6 +38,9 @@ def backtest(
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", metavar="NAME", help="Read only this namespace.")
     ] = "",
+    all_namespaces: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="Read them all, as by default.")
+    ] = False,
     history_length: Annotated[str, typer.Option(metavar="TIME", help="Read this far back.")] = "8d",
     prometheus_bearer_token_file: Annotated[str, _text("FILE", "Its bearer token.")] = "",
     prometheus_insecure: Annotated[
@@ -80,7 +83,7 @@ def backtest(
             from plumb_cli.backtest.prometheus import read_prometheus
 
             trace = read_prometheus(
-                namespace,
+                "" if all_namespaces else namespace,
                 prometheus_address=prometheus,
                 history_length=history_length,
                 prometheus_bearer_token_file=prometheus_bearer_token_file,

@@ -66,9 +66,8 @@ async def gather(
             )
     findings = (examine(context, evidence, subject, now) for subject in subjects)
     history = past.history_length if past else 0
-    return Report(
-        most_reclaimable_first(findings, prices), prices, namespace, now, history, warnings
-    )
+    ranked = most_reclaimable_first(findings, prices)
+    return Report(ranked, prices, namespace, now, history, warnings, bool(query.requirements))
 
 
 async def _fill(client: Client, context: SizingContext, namespace: str) -> list[str]:

@@ -66,6 +66,7 @@ class Report:
     time: float
     history: float  # seconds of it that were read from Prometheus, or 0
     warnings: Sequence[str]
+    selected: bool = False  # by labels
 
     def lines(self) -> Iterator[tuple[Finding, Line]]:
         return ((finding, line) for finding in self.findings for line in finding.lines)

@@ -103,7 +103,7 @@ def _records(report: Report) -> Table:
 def _page(report: Report) -> Iterator[Table | str]:
     if not report.findings:
         where = f"namespace {report.namespace}. Try -A" if report.namespace else "any namespace"
-        yield f"No workloads found in {where}."
+        yield f"No workloads {'with those labels ' * report.selected}found in {where}."
         return
     numbers = ("PODS", "CPU", "USED", "REC", "MEMORY", "USED", "REC", "RECLAIM")
     yield Table(

@@ -23,6 +23,13 @@ async def test_it_is_a_kubectl_plugin(sandbox):
     assert shown.stdout == f"plumb {version('plumb-vpa')}\n"
 
 
+async def test_options_may_stand_before_the_command(sandbox, api):
+    await sandbox.create_namespace("doctor")  # Also the name of a command.
+    shown = await sandbox.run("plumb", "-n", "doctor", "report", "-l", "app=web")
+    await api.delete("Namespace", "doctor", None)
+    assert shown.stdout == "No workloads with those labels found in namespace doctor. Try -A.\n"
+
+
 async def test_help_loads_nothing_heavy(sandbox):
     shown = await sandbox.run("kubectl-plumb", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert shown.stdout.startswith("Usage: kubectl plumb ")

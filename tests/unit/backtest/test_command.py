@@ -136,7 +136,7 @@ def test_mistakes_are_refused_before_any_work(saved):
         ((path, "--requests", path.with_name("out.csv")), "exactly one --algorithm"),
         ((path, "--algorithm=krr", "--requests", path), "would be overwritten"),
         ((path.with_name("missing.csv"),), "No such file"),
-        (("--prometheus=prometheus:9090",), "write the address like"),
+        (("--prometheus=prometheus:9090", "-A"), "write the address like"),
     ):
         done = backtest(*arguments)
         assert done.exit_code
