@@ -139,7 +139,7 @@ async def test_the_documented_recommender_takes_over_from_plumbs(stage):
     await stage.api.patch(KVPA, "app", stage.namespace, {"spec": outside})
     await stage.until(
         lambda: stage.api.get(KVPA, "app", stage.namespace),
-        lambda now: SIZES not in now["metadata"]["annotations"],
+        lambda now: SIZES not in now["metadata"].get("annotations", {}),
     )
     [script] = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/katalyst.md").read_text(), re.DOTALL

@@ -8,6 +8,7 @@ from tests.support.loop import launch_quick
 from tests.support.stage import Stage
 
 BUDGET = 4
+EVICTED = "vpa_updater_evicted_pods_total"
 FLAGS = {
     RECOMMENDER: (),
     UPDATER: (f"--cluster-disruption-minimum={BUDGET}", "--cluster-disruption-fraction=0"),
@@ -55,6 +56,8 @@ async def test_going_from_one_shard_to_two_keeps_history_and_the_budget(
         assert await service.passes() == 0
     assert [await service.stop() for service in old] == [0, 0]
     handed_over = [await history(stage) for stage in stages]
+    # A shard that started after the other's first eviction would charge that to its own budget.
+    await asyncio.gather(*(updater.wait_passes(1) for _, updater in shards))
 
     policies = [manifests.container_policy(min_allowed="500m")]
     spec = {
@@ -67,9 +70,12 @@ async def test_going_from_one_shard_to_two_keeps_history_and_the_budget(
         await eventually(
             lambda u=updater: u.metric("plumb_updater_held_pods", reason="ClusterBudget")
         )
+        # The plan holds the others before its own evictions are done.
+        await stage.until(lambda u=updater: u.metric(EVICTED), lambda count: count >= BUDGET / 2)
+        await updater.wait_passes(2)
         evicted = await updater.metrics()
-        assert evicted.value("vpa_updater_evicted_pods_total") == BUDGET / 2
-        assert evicted.value("vpa_updater_evicted_pods_total", vpa_namespace=stage.namespace)
+        assert evicted.value(EVICTED) == BUDGET / 2
+        assert evicted.value(EVICTED, vpa_namespace=stage.namespace) == BUDGET / 2
 
     for stage, (recommender, _) in zip(stages, shards, strict=True):
         await recommender.wait_passes(4)
