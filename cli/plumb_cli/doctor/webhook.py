@@ -114,7 +114,7 @@ async def dry_run(subject: Subject) -> AsyncIterator[Finding]:
             refusal = error  # As by a quota or a policy. Another namespace may have none.
             continue
         if _was_reviewed(msgspec.json.decode(body)):
-            untried = "; no autoscaler changes pods yet" if resource is VPA else ""
+            untried = "; no VPA changes pods yet" if resource is VPA else ""
             yield ok(f"The webhook reviewed {what}{untried}")
         else:
             yield await _passed_over(subject, what)
@@ -157,9 +157,12 @@ def _probes(subject: Subject) -> Iterator[tuple[Resource, dict[str, Any]]]:
     cluster, scope = subject.cluster, subject.installation.webhook.flags.scope
     tried = set()
     for autoscaler in cluster.autoscalers():
-        namespace = autoscaler.namespace
-        workload = cluster.ownership.workload(autoscaler.target) if autoscaler.target else None
-        if workload and autoscaler.acts and scope.includes(namespace) and namespace not in tried:
+        namespace, ref = autoscaler.namespace, autoscaler.target
+        # A Katalyst VPA has many reasons of its own to leave a pod unmarked.
+        if autoscaler.katalyst or not ref or cluster.ownership.winner_on(ref) is not autoscaler:
+            continue
+        workload = cluster.ownership.workload(ref)
+        if workload and scope.includes(namespace) and namespace not in tried:
             tried.add(namespace)
             yield PODS.resource, _pod_of(workload)
     if not tried:

@@ -19,7 +19,7 @@ from plumb_common.kube.client import Client
 from plumb_common.times import DAY
 from plumb_sandbox import ADMISSION, RECOMMENDER, UPDATER, FaultProxy, Sandbox, eventually
 from plumb_sandbox.crds import definitions, install_crd
-from tests.support import cluster, manifests
+from tests.support import cluster, katalyst, manifests
 from tests.support.chart import CHART
 from tests.support.manifests import container_policy, deployment, manifest, vpa
 from tests.support.planning import World
@@ -147,6 +147,11 @@ async def test_without_an_acting_autoscaler_the_webhook_is_tried_with_a_vpa(doct
     [found] = (await doctor("default"))["webhook"]
     assert found.status == "ok"
     assert "dry-run VerticalPodAutoscaler in default" in found.message
+
+
+async def test_a_kvpa_that_leaves_pods_alone_is_no_fault_of_the_webhook(api, doctor):
+    async with existing(api, deployment("default", replicas=0), katalyst.kvpa("default")):
+        assert statuses(await doctor("default"))["webhook"] == "ok"
 
 
 async def test_what_a_user_may_not_check_is_not_passed(sandbox, installed):

@@ -1,6 +1,8 @@
 from plumb_cli.explain.prospects import Updater
+from plumb_sandbox import Node
 from plumb_updater.decide import Outlook
 from plumb_updater.flags import UpdaterFlags
+from tests.support import records
 from tests.support.manifests import container_policy, recommendation
 from tests.support.planning import World
 
@@ -18,3 +20,19 @@ def test_a_pod_at_a_limit_that_may_not_rise_is_not_said_to_be_on_target():
     assert {each.next for each in found.values()} == {"nothing"}
     assert "was OOM-killed, but controlledValues RequestsOnly" in found["app-2"].why
     assert found["app-0"].why.endswith("of the adjusted target")
+
+
+def test_the_planners_reason_for_a_hold_is_passed_on():
+    world = World("DaemonSet", limits="/100Mi").autoscale("/200Mi")
+    world.add(labels={"controller-revision-hash": "new"}, ready_since=None)
+    held = prospects(world)["app-0"]
+    assert (held.next, held.reason) == ("held", "RolloutUnhealthy")
+    assert "another revision" in held.held_by
+
+
+def test_a_pod_over_its_cap_is_said_to_be_due_for_that():
+    world = World(requests="100m/1Gi").autoscale(recommendation("/10Gi", "/9Gi", "/12Gi"))
+    name = world.add(world.plan().actions[0][1].sizing, node="", unschedulable=True)
+    nodes = world.sizing.fit.nodes
+    nodes.put(records.decoded(nodes.kind, Node("small", memory="8Gi").manifest()))
+    assert prospects(world)[name].why.startswith("the pod requests more memory than")
