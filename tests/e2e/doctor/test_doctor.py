@@ -105,6 +105,7 @@ async def installed(sandbox, launch_for_module):
         await service.wait_ready()
     await until_healthy(sandbox)
     yield services
+    await services[ADMISSION].kill()  # Or it would register again what Helm waits to see gone.
     await sandbox.run("helm", "uninstall", "doctor", "-n", HOME)
     for kind in (cluster.VPA, "Deployment", "ReplicaSet", "HorizontalPodAutoscaler"):
         await sandbox.api.delete_all(kind, SHOP)
