@@ -30,7 +30,8 @@ def for_both(target):
 @concurrent
 async def test_pods_outside_their_bounds_are_evicted(stage, kind):
     await stage.deploy(kind)
-    await stage.autoscale("200m", mode="Auto")
+    # U38 and U39 claim whole nodes meanwhile, which would cap a pod that is bound to one.
+    await stage.autoscale("200m", mode="Auto", annotations=UNFITTED if kind == "DaemonSet" else {})
     if "Job" in kind:  # It waits longer and longer before it replaces a pod.
         await stage.until(lambda: stage.evicted)
     else:
