@@ -18,6 +18,7 @@ from plumb_sandbox.control_plane import ControlPlane
 from plumb_sandbox.crds import definitions
 from plumb_sandbox.credentials import Credentials
 from plumb_sandbox.host import Host
+from plumb_sandbox.metrics_api import register_aggregated
 
 # Where kube-apiserver keeps each resource in etcd, below /registry.
 _PREFIXES = {
@@ -62,7 +63,7 @@ async def real_cluster(population: Population) -> AsyncIterator[tuple[Site, Api]
             await _seed(plane.etcd_url, population)
             await plane.start_api_server()
             await asyncio.gather(*(install_crd(api, crd) for crd in definitions()))
-            await _register_metrics(api, metrics_port)
+            await register_aggregated(api, metrics_port, METRICS_API)
             yield Site(host, credentials, plane.kubeconfig), api
 
 
@@ -93,26 +94,3 @@ def _puts(population: Population) -> Iterator[Object]:
             )
             key = "/".join(filter(None, parts)).encode()
             yield {"requestPut": {"key": key, "value": msgspec.json.encode(item)}}
-
-
-async def _register_metrics(api: Api, port: int) -> None:
-    group, version = METRICS_API.split("/")
-    service = {"namespace": "default", "name": "metrics"}
-    local = {"type": "ExternalName", "externalName": "localhost"}
-    await api.create({"apiVersion": "v1", "kind": "Service", "metadata": service, "spec": local})
-    await api.create(
-        {
-            "apiVersion": "apiregistration.k8s.io/v1",
-            "kind": "APIService",
-            "metadata": {"name": f"{version}.{group}"},
-            "spec": {
-                "group": group,
-                "version": version,
-                "service": service | {"port": port},
-                "insecureSkipTLSVerify": True,
-                "groupPriorityMinimum": 100,
-                "versionPriority": 100,
-            },
-        }
-    )
-    await eventually(lambda: api.request("GET", f"/apis/{METRICS_API}"), what=METRICS_API)

@@ -3,6 +3,7 @@
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import msgspec
 from aiohttp import web
@@ -18,6 +19,31 @@ _RESOURCE_API = "metrics.k8s.io/v1beta1"
 _EXTERNAL_API = "external.metrics.k8s.io/v1beta1"
 _EXTERNAL_METRICS = {"cpu_usage": "cpu", "memory_usage": "memory"}
 _SERVICE = {"namespace": "kube-system", "name": "sandbox-metrics"}
+
+
+async def register_aggregated(api: Api, port: int, *api_versions: str) -> None:
+    """Have the API server pass these APIs on to a port of this machine, and wait until it does."""
+    service = {"type": "ExternalName", "externalName": "localhost"}
+    await api.create({"apiVersion": "v1", "kind": "Service", "metadata": _SERVICE, "spec": service})
+    for served in api_versions:
+        group, version = served.split("/")
+        await api.create(
+            {
+                "apiVersion": "apiregistration.k8s.io/v1",
+                "kind": "APIService",
+                "metadata": {"name": f"{version}.{group}"},
+                "spec": {
+                    "group": group,
+                    "version": version,
+                    "service": {**_SERVICE, "port": port},
+                    "insecureSkipTLSVerify": True,
+                    "groupPriorityMinimum": 100,
+                    "versionPriority": 100,
+                },
+            }
+        )
+    for served in api_versions:
+        await eventually(partial(api.request, "GET", f"/apis/{served}"), what=served)
 
 
 class MetricsApi:
@@ -51,29 +77,7 @@ class MetricsApi:
     async def start(self, api: Api, port: int, tls: ssl.SSLContext) -> None:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", port, ssl_context=tls).start()
-        service = {"type": "ExternalName", "externalName": "localhost"}
-        await api.create(
-            {"apiVersion": "v1", "kind": "Service", "metadata": _SERVICE, "spec": service}
-        )
-        for served in (_RESOURCE_API, _EXTERNAL_API):
-            group, version = served.split("/")
-            await api.create(
-                {
-                    "apiVersion": "apiregistration.k8s.io/v1",
-                    "kind": "APIService",
-                    "metadata": {"name": f"{version}.{group}"},
-                    "spec": {
-                        "group": group,
-                        "version": version,
-                        "service": {**_SERVICE, "port": port},
-                        "insecureSkipTLSVerify": True,
-                        "groupPriorityMinimum": 100,
-                        "versionPriority": 100,
-                    },
-                }
-            )
-        await eventually(lambda: api.request("GET", f"/apis/{_RESOURCE_API}"), what=_RESOURCE_API)
-        await eventually(lambda: api.request("GET", f"/apis/{_EXTERNAL_API}"), what=_EXTERNAL_API)
+        await register_aggregated(api, port, _RESOURCE_API, _EXTERNAL_API)
 
     async def close(self) -> None:
         await self._runner.cleanup()
