@@ -79,10 +79,8 @@ def conditions_of(
         values = advice.table["values"][history.row].tolist()
         unsure = unsure or advice.table["low_confidence"][history.row] > 0
         rebuilding |= history.state.rebuilding
-        for resource, amounts in zip(RESOURCES, values, strict=True):
-            provided |= amounts[TARGET] > 0
-            if amounts[UNCAPPED] > amounts[TARGET] > 0:
-                capped.append(_needs_more(container, resource, amounts[TARGET]))
+        provided = provided or any(amounts[TARGET] > 0 for amounts in values)
+        capped += _capped(container, values)
 
     found = [_PROVIDED if provided else _why_not_provided(tracked)]
     if tracked.shown:
@@ -96,19 +94,17 @@ def conditions_of(
     return found
 
 
-def _needs_more(container: str, resource: str, most: float) -> str:
-    return (
-        f"{container} needs more {resource} than maxAllowed ({format_amount(resource, int(most))})"
-    )
+def _capped(container: str, values: list[list[float]]) -> Iterator[str]:
+    for resource, amounts in zip(RESOURCES, values, strict=True):
+        if amounts[UNCAPPED] > amounts[TARGET] > 0:
+            most = format_amount(resource, int(amounts[TARGET]))
+            yield f"{container} needs more {resource} than maxAllowed ({most})"
 
 
 def _capped_in_parts(advice: Advice, tracked: Tracked) -> Iterator[str]:
     for part in tracked.shown:
         for container, history in part.containers.items():
-            values = advice.table["values"][history.row].tolist()
-            for resource, amounts in zip(RESOURCES, values, strict=True):
-                if amounts[UNCAPPED] > amounts[TARGET] > 0:
-                    yield _needs_more(container, resource, amounts[TARGET])
+            yield from _capped(container, advice.table["values"][history.row].tolist())
 
 
 def differ(tracked: Tracked, wanted: list[Condition]) -> bool:

@@ -13,28 +13,31 @@ def expired_containers(histories: Histories, tracked: Tracked, now: float) -> li
     """Return the containers that have been gone for a whole memory window."""
     if len(tracked.histories) == len(tracked.containers) or not tracked.members:
         return []
-    totals, windows = histories.totals, histories.tuning["memory_window"]
+    windows = histories.tuning["memory_window"]
     present = set(tracked.containers).union(*(m.slots for m in tracked.members.values()))
     return [
         container
         for container, history in tracked.histories.items()
         if container not in present
-        and now - max(totals["last"][history.row], totals["oom_time"][history.row])
-        > windows[history.row]
+        and _idle_for(histories, history.row, now) > windows[history.row]
     ]
 
 
 def expired_parts(histories: Histories, tracked: Tracked, now: float) -> list[Tracked]:
     """Return the parts that have no pod, and are not expected to get one again."""
-    totals, windows = histories.totals, histories.tuning["memory_window"]
+    windows = histories.tuning["memory_window"]
 
     def is_awaited(part: Tracked) -> bool:
         # As with the shared history, time does not count while the whole workload is away.
         return not tracked.members or any(
-            now - max(totals["last"][history.row], totals["oom_time"][history.row])
+            _idle_for(histories, history.row, now)
             <= (_NODE_PATIENCE if is_node(part.part) else windows[history.row])
             for history in part.histories.values()
         )
 
     podless = (part for part in tracked.parts.values() if tracked.loaded and not part.members)
     return [part for part in podless if not (may_return(part.part) and is_awaited(part))]
+
+
+def _idle_for(histories: Histories, row: int, now: float) -> float:
+    return now - float(max(histories.totals["last"][row], histories.totals["oom_time"][row]))
