@@ -67,9 +67,14 @@ async def _measure(workloads: int, warm_up: float, seconds: float, start: Start)
 
 
 def _no_two_alike(pods: list[Object]) -> Iterator[bytes]:
-    """Take the workloads in turn, for ever. A name of its own keeps a pod out of any cache."""
-    for number, pod in enumerate(itertools.cycle(pods)):
-        yield review_request(pod | {"metadata": pod["metadata"] | {"name": f"pod-{number}"}})
+    """Take the workloads in turn, for ever, so that Plumb has to size every pod anew.
+
+    It would overlook a name, but it weighs a pod's annotations.
+    """
+    for turn in itertools.count(1):
+        for pod in pods:
+            annotations = pod["metadata"].get("annotations", {}) | {"turn": "x" * turn}
+            yield review_request(pod | {"metadata": pod["metadata"] | {"annotations": annotations}})
 
 
 async def _all_recommended(api: Api, count: int) -> None:

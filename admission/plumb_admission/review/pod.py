@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from plumb_admission.review.protocol import UNCHANGED, Request, Verdict
 from plumb_common.model import Autoscaler
-from plumb_common.objects.meta import Ref
-from plumb_common.objects.pod import Pod
+from plumb_common.objects.meta import EMPTY, Ref
+from plumb_common.objects.pod import Placement, Pod
 from plumb_common.objects.pod_wire import PODS
 from plumb_common.settings import ResolvedSettings
 from plumb_common.sizing.constraints import Constraints
@@ -18,6 +18,7 @@ from plumb_common.sizing.result import Purpose
 from plumb_common.sizing.size import size_pod
 
 _MOST_REMEMBERED = 4096  # autoscalers, at about 3 KB each
+_ANYWHERE = Placement()
 
 
 def decode_pod(request: Request) -> Pod:
@@ -38,7 +39,8 @@ class PodReviews:
         if not cluster.ownership.covers(autoscaler, pod):
             return UNCHANGED
         settings, key = cluster.settings_of(autoscaler), autoscaler.key
-        case = pod, autoscaler, settings, self._context.constraints_for(pod, autoscaler)
+        constraints = self._context.constraints_for(pod, autoscaler, settings, Purpose.ADMISSION)
+        case = pod if autoscaler.parts else _anonymous(pod), autoscaler, settings, constraints
         earlier, verdict = self._latest.get(key, (None, UNCHANGED))
         if case != earlier:
             verdict = _verdict(*case)
@@ -46,6 +48,11 @@ class PodReviews:
             if len(self._latest) > _MOST_REMEMBERED:
                 self._latest.popitem(last=False)
         return verdict
+
+
+def _anonymous(pod: Pod) -> Pod:
+    """Drop what tells a StatefulSet's or DaemonSet's pods apart; the constraints allow for it."""
+    return replace(pod, name="", labels=EMPTY, node="", placement=_ANYWHERE)
 
 
 def _verdict(

@@ -16,10 +16,10 @@ def size_for(context: SizingContext, subject: Subject, advice: Sequence[Autoscal
     """Return the one size that meets all the advice, whatever the update mode."""
     highest = _highest([each.recommendation for each in advice])
     autoscaler = replace(advice[0].recommending(highest), mode=UpdateMode.RECREATE)
-    constraints = context.constraints_for(subject.witnesses[0], autoscaler)
+    settings, purpose = context.cluster.settings_of(autoscaler), Purpose.REPLACEMENT
+    constraints = context.constraints_for(subject.witnesses[0], autoscaler, settings, purpose)
     constraints = replace(constraints, template=subject.workload or constraints.template)
-    settings = context.cluster.settings_of(autoscaler)
-    return size_pod(subject.next_pod, autoscaler, settings, constraints, Purpose.REPLACEMENT)
+    return size_pod(subject.next_pod, autoscaler, settings, constraints, purpose)
 
 
 def _highest(

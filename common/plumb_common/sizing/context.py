@@ -72,21 +72,13 @@ class SizingContext:
     ) -> Sizing:
         """Call `size_pod` with the settings and constraints in force."""
         settings = self.cluster.settings_of(autoscaler)
-        replaced = purpose in (Purpose.REPLACEMENT, Purpose.ADMISSION)
-        constraints = self._constraints(pod, autoscaler, settings, replaced=replaced)
+        constraints = self.constraints_for(pod, autoscaler, settings, purpose)
         return size_pod(pod, autoscaler, settings, constraints, purpose, unboost)
 
-    def constraints_for(self, pod: Pod, autoscaler: Autoscaler) -> Constraints:
-        return self._constraints(pod, autoscaler, self.cluster.settings_of(autoscaler))
-
-    def _constraints(
-        self,
-        pod: Pod,
-        autoscaler: Autoscaler,
-        settings: ResolvedSettings,
-        *,
-        replaced: bool = False,
+    def constraints_for(
+        self, pod: Pod, autoscaler: Autoscaler, settings: ResolvedSettings, purpose: Purpose
     ) -> Constraints:
+        replaced = purpose in (Purpose.REPLACEMENT, Purpose.ADMISSION)
         owner = pod.owner.ref(pod.namespace) if pod.owner else None
         rules = self._limit_rules.get(pod.namespace, NO_LIMIT_RULES)
         fitted = settings.general.fit_to_cluster
@@ -116,7 +108,8 @@ class SizingContext:
 
     def _yet_to_be_injected(self, pod: Pod, owner: Ref) -> tuple[Container, ...]:
         for sibling in islice(self.cluster.ownership.pods_owned_by(owner), 1):
-            missing = [c for c in sibling.containers if pod.container(c.name) is None]
+            present = [container.name for container in pod.containers]
+            missing = [c for c in sibling.containers if c.name not in present]
             if missing and (observed := observed_containers(sibling)):
                 return tuple(c for c in missing if c.name not in observed)
         return ()

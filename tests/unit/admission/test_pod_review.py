@@ -5,7 +5,9 @@ import jsonpatch
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from plumb_admission.review.pod import PodReviews
 from plumb_admission.review.protocol import MalformedReviewError
 from plumb_admission.reviewer import Reviewer
 from plumb_common.cluster import Cluster, Scope
@@ -84,6 +86,18 @@ def test_a_replica_gets_the_last_ones_patch_only_while_nothing_has_changed():
     assert values(limits="200m") == ["2", "4"]
     context.limit_ranges.put(LIMIT_RANGES.decode(json.dumps(limit_range("shop", max="3"))))
     assert values(limits="200m") == ["1500m", "3"]
+
+
+def test_a_stateful_sets_pods_are_sized_once():
+    context = SizingContext(Cluster(), SizingFlags())
+    autoscaler = VPAS.decode(json.dumps(vpa("shop", recommend="1")))
+    pod, reviews = PODS.decode(json.dumps(pod_of(OWNER))), PodReviews(context)
+    first, second = (
+        reviews.review(replace(pod, name=name, labels={"pod-name": name}), autoscaler)
+        for name in ("db-0", "db-1")
+    )
+    assert first.patch
+    assert second is first
 
 
 def test_P03_an_empty_container_gets_its_maps_first():
