@@ -7,26 +7,28 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from plumb_admission.metrics import ERRORS, Cause
 
+# The key in a request's ASGI `state` that says its whole body is here.
+ARRIVED = "arrived"
+
 
 class _Corked:
-    """Sends what is written in one turn of the loop together: one TLS record, one system call."""
+    """Sends an answer's head and body together: one TLS record, one system call."""
 
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, transport: asyncio.Transport) -> None:
         self.is_closing = transport.is_closing
         self._transport = transport
-        self._loop = loop
         self._held = b""
 
     def write(self, data: bytes) -> None:
-        if not self._held:
-            self._loop.call_soon(self._flush)
         self._held += data
+        if data.startswith(b"HTTP/1.1 100 "):  # The client waits for this before it goes on.
+            self.flush()
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._transport.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         data, self._held = self._held, b""
         if data and not self.is_closing():
             self._transport.write(data)
@@ -40,7 +42,8 @@ def protocol_with(header_timeout: float) -> type[asyncio.Protocol]:
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
-            self.transport = cast(asyncio.Transport, _Corked(transport, self.loop))
+            self._corked = _Corked(transport)
+            self.transport = cast(asyncio.Transport, self._corked)
             # A client may pool a connection that it has not used, so this one is merely idle.
             self.timeout_keep_alive_task = self.loop.call_later(
                 self.timeout_keep_alive, self.timeout_keep_alive_handler
@@ -57,6 +60,14 @@ def protocol_with(header_timeout: float) -> type[asyncio.Protocol]:
                 self._header_timer.cancel()
                 self._header_timer = None
             super().on_headers_complete()
+
+        def on_message_complete(self) -> None:
+            self.scope["state"][ARRIVED] = True
+            super().on_message_complete()
+
+        def on_response_complete(self) -> None:
+            self._corked.flush()
+            super().on_response_complete()
 
         def _give_up(self) -> None:
             if not self.transport.is_closing():

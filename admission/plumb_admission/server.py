@@ -14,7 +14,7 @@ from fastapi import FastAPI
 from fastapi.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from plumb_admission.connections import protocol_with
+from plumb_admission.connections import ARRIVED, protocol_with
 from plumb_admission.metrics import ERRORS, LATENCY, SHED, TOTAL_TIME, Cause
 from plumb_admission.review.protocol import MalformedReviewError
 from plumb_common.quantity import MI
@@ -70,16 +70,21 @@ class ReviewEndpoint:
         for name, value in scope["headers"]:
             if name == b"content-length" and int(value) > MAX_BODY:
                 raise _RefusedError(HTTPStatus(413), _TOO_LARGE, Cause.TOO_LARGE)
-        try:
-            async with asyncio.timeout(self._body_timeout):
-                body = await self._read(receive)
-        except TimeoutError as error:
-            message = f"the body did not arrive within {self._body_timeout:g}s"
-            raise _RefusedError(HTTPStatus.REQUEST_TIMEOUT, message, Cause.SLOW_BODY) from error
+        # Most bodies come with their headers, and a timer costs more than reading them.
+        read = self._read if ARRIVED in scope["state"] else self._read_in_time
+        body = await read(receive)
         try:
             return await self._review(body)
         except MalformedReviewError as error:
             raise _RefusedError(HTTPStatus.BAD_REQUEST, str(error), Cause.MALFORMED) from error
+
+    async def _read_in_time(self, receive: Receive) -> bytes:
+        try:
+            async with asyncio.timeout(self._body_timeout):
+                return await self._read(receive)
+        except TimeoutError as error:
+            message = f"the body did not arrive within {self._body_timeout:g}s"
+            raise _RefusedError(HTTPStatus.REQUEST_TIMEOUT, message, Cause.SLOW_BODY) from error
 
     async def _read(self, receive: Receive) -> bytes:
         chunks: list[bytes] = []

@@ -9,7 +9,7 @@ import jsonpointer
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Pod, Role
 from plumb_common.objects.pod_wire import annotation_bytes
-from plumb_common.quantity import Amounts, format_amount
+from plumb_common.quantity import format_amount
 from plumb_common.sizing import annotations
 from plumb_common.sizing.result import Adjustment, ContainerSizing, Reason, Sizing
 
@@ -73,22 +73,23 @@ def _add(path: str, value: object) -> Operation:
     return {"op": "add", "path": path, "value": value}
 
 
-def _operations(sized: ContainerSizing) -> Iterator[Operation]:
+def _operations(sized: ContainerSizing) -> list[Operation]:
     if not (sized.requests_set or sized.limits_set):
-        return
-    old, path = sized.old, f"{sized.container.path}/resources"
+        return []
+    old, new, path = sized.old, sized.new, f"{sized.container.path}/resources"
     # Adding a member that exists replaces it, which would drop the container's resource claims.
-    if not (old.requests or old.limits or sized.container.has_claims):
-        yield _add(path, {})
-    yield from _values(f"{path}/requests", old.requests, sized.new.requests, sized.requests_set)
-    yield from _values(f"{path}/limits", old.limits, sized.new.limits, sized.limits_set)
-
-
-def _values(path: str, old: Amounts, new: Amounts, names: tuple[str, ...]) -> Iterator[Operation]:
-    if names and not old:
-        yield _add(path, {})
-    for name in names:
-        yield _add(f"{path}/{_escape(name)}", format_amount(name, new[name]))
+    exists = old.requests or old.limits or sized.container.has_claims
+    operations = [] if exists else [_add(path, {})]
+    for side, present, amounts, names in (
+        ("requests", old.requests, new.requests, sized.requests_set),
+        ("limits", old.limits, new.limits, sized.limits_set),
+    ):
+        if names and not present:
+            operations.append(_add(f"{path}/{side}", {}))
+        for name in names:
+            value = format_amount(name, amounts[name])
+            operations.append(_add(f"{path}/{side}/{_escape(name)}", value))
+    return operations
 
 
 def _label(sized: ContainerSizing) -> str:
