@@ -9,12 +9,11 @@ from plumb_cli.report.evidence import Evidence, Use
 from plumb_cli.report.risks import Risk, recent_kills, shortages, worst
 from plumb_cli.report.sizes import size_for
 from plumb_cli.report.subjects import Subject
+from plumb_common.capacity.pod_totals import defaulted
 from plumb_common.model import Autoscaler
-from plumb_common.objects.pod import Container, Pod
+from plumb_common.objects.pod import NO_RESOURCES, Container, Pod
 from plumb_common.quantity import RESOURCES, Amounts
-from plumb_common.sizing.constraints import NO_LIMIT_RULES
 from plumb_common.sizing.context import SizingContext
-from plumb_common.sizing.declared import with_defaults
 from plumb_common.sizing.result import Sizing
 
 
@@ -129,7 +128,7 @@ def _line(evidence: Evidence, subject: Subject, seen: list[_Sighting], kills: li
 
 def _figures(resource: str, pods: int, seen: list[_Sighting]) -> Figures:
     # In a template, a limit stands in for a missing request.
-    held = [with_defaults(s.pod.resources_in_force(s.container), NO_LIMIT_RULES) for s in seen]
+    held = [defaulted(s.pod.resources_in_force(s.container), NO_RESOURCES) for s in seen]
     requests = [float(each.requests.get(resource, 0)) for each in held]
     uses = [each.use[resource] for each in seen if resource in each.use]
     use = None

@@ -9,7 +9,7 @@ from plumb_common.objects.pod import NO_RESOURCES, Container, Pod, Resources, Ro
 from plumb_common.objects.workload import Workload
 from plumb_common.quantity import RESOURCES, Amounts
 from plumb_common.sizing import annotations
-from plumb_common.sizing.constraints import Constraints, LimitRules
+from plumb_common.sizing.constraints import Constraints
 
 
 def sizable_containers(
@@ -31,10 +31,6 @@ def sizable_containers(
     ]
 
 
-def with_defaults(resources: Resources, rules: LimitRules) -> Resources:
-    return defaulted(resources, rules.defaults)
-
-
 def declared_resources(pod: Pod, container: Container, constraints: Constraints) -> Resources:
     """Return what a container had before Plumb touched it, as far as that can be told."""
     found = annotations.resources_before_boost(pod, container.name)
@@ -43,10 +39,11 @@ def declared_resources(pod: Pod, container: Container, constraints: Constraints)
     if found is None and constraints.template:
         matches = (c.resources for c in constraints.template.containers if c.name == container.name)
         found = next(matches, None)
-    current = with_defaults(container.resources, constraints.limit_rules)
+    defaults = constraints.limit_rules.defaults
+    current = defaulted(container.resources, defaults)
     if found is None:
         return current
-    found = with_defaults(found, constraints.limit_rules)
+    found = defaulted(found, defaults)
     # Plumb never adds a limit. One that only the pod has comes from another webhook.
     known = [name for name in RESOURCES if name in found.limits or name not in current.limits]
     return Resources(

@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 
+from plumb_common.capacity.pod_totals import defaulted
 from plumb_common.objects.pod import Pod, Resources, Role
 from plumb_common.quantity import CPU, MEMORY, RESOURCES
 from plumb_common.sizing.constraints import UNBOUNDED, LimitRules
 from plumb_common.sizing.container import keeps_limit, release
-from plumb_common.sizing.declared import with_defaults
 from plumb_common.sizing.frame import Frame
 from plumb_common.sizing.katalyst import is_literal
 from plumb_common.sizing.outcome import NEAR_CAP
@@ -31,7 +31,7 @@ def reachable_starts(problem: Problem) -> dict[str, Resources]:
     starts = dict(problem.declared)
     for container in problem.pod.long_running_containers:
         name, declared = container.name, problem.declared[container.name]
-        actual = with_defaults(container.resources, problem.constraints.limit_rules)
+        actual = defaulted(container.resources, problem.constraints.limit_rules.defaults)
         if problem.autoscaler.katalyst and is_literal(
             problem.autoscaler, problem.autoscaler.policy_for(name)
         ):
@@ -63,7 +63,7 @@ def start_from_present(
         }
         for slot in frame.slots:
             name = slot.container.name
-            present = with_defaults(slot.container.resources, problem.constraints.limit_rules)
+            present = defaulted(slot.container.resources, problem.constraints.limit_rules.defaults)
             if name not in wanted:
                 slot.size, slot.policy, slot.target = Size.of(present, frame.resource), None, None
                 slot.adjustments = tuple(s for s in slot.adjustments if s.reason is Reason.HPA)
@@ -158,7 +158,7 @@ def _why_not_resizable(pod: Pod, rules: LimitRules) -> str:
     for container in pod.containers:
         # The LimitRanger adds its defaults to a resize too, wherever a value is missing.
         old = container.resources
-        new = with_defaults(old, rules)
+        new = defaulted(old, rules.defaults)
         added = {*(new.requests.keys() - old.requests), *(new.limits.keys() - old.limits)}
         if added and (container.role is Role.INIT or not added.issubset(RESOURCES)):
             return f"a resize cannot add a LimitRange's defaults to container {container.name}"

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from plumb_common.capacity.pod_totals import defaulted
 from plumb_common.model import Autoscaler, UpdateMode
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.workload import is_built_in
@@ -15,7 +16,6 @@ from plumb_common.sizing.declared import (
     declared_pod_resources,
     declared_resources,
     sizable_containers,
-    with_defaults,
 )
 from plumb_common.sizing.frame import Frame
 from plumb_common.sizing.outcome import container_sizings, settle_targets
@@ -48,7 +48,8 @@ def size_pod(
     entries = None
     if autoscaler.mode is not UpdateMode.OFF:
         entries = autoscaler.recommendation_for(pod, successor=purpose is Purpose.REPLACEMENT)
-    as_given = {c.name: with_defaults(c.resources, constraints.limit_rules) for c in pod.containers}
+    defaults = constraints.limit_rules.defaults
+    as_given = {c.name: defaulted(c.resources, defaults) for c in pod.containers}
     problem = Problem(
         pod, autoscaler, settings, constraints, entries, sizable, as_given, pod.pod_resources
     )

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import pytest
 from msgspec.structs import replace
 
-from plumb_common.capacity.pod_totals import pod_totals
+from plumb_common.capacity.pod_totals import defaulted, pod_totals
 from plumb_common.objects.meta import OwnerReference
 from plumb_common.objects.pod_wire import PODS
 from plumb_common.quantity import CPU, format_amount, parse_amount
 from plumb_common.sizing.annotations import boosted_containers
 from plumb_common.sizing.constraints import merge_limit_ranges
-from plumb_common.sizing.declared import with_defaults
 from plumb_common.sizing.result import Purpose
 from tests.support import odd_pods, records
 from tests.support.sizing import admitted, caps, size
@@ -59,7 +58,9 @@ def build_case(seed):
         constraints["template"] = replace(records.workload(), containers=pod.containers)
     else:
         pod = replace(pod, owner=OwnerReference("PodSet", "app", "example.com/v1"))
-    containers = [replace(c, resources=with_defaults(c.resources, rules)) for c in pod.containers]
+    containers = [
+        replace(c, resources=defaulted(c.resources, rules.defaults)) for c in pod.containers
+    ]
     earlier = odd_pods.odd_autoscaler(rng, manifest, boost=rng.random() < 0.4)
     later = odd_pods.odd_autoscaler(rng, manifest)
     return Case(
