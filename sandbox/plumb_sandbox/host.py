@@ -13,9 +13,9 @@ from pathlib import Path
 from plumb_sandbox.errors import SandboxError
 from plumb_sandbox.waiting import eventually
 
-# Leads the process group of all children. Its input closes however the parent ends, kill -9
-# included. The kernel sends HUP to an orphaned group that has a stopped member.
-_REAPER = 'trap "" HUP; read _; rm -rf "$1"; kill -s KILL 0'
+# Its input closes however the parent ends, kill -9 included. It stands outside the group that it
+# kills, so that the folder goes only once nothing can write to it.
+_REAPER = 'read _; kill -s KILL -- "-$2" 2>/dev/null; rm -rf "$1"'
 # Below the ephemeral range, so that no outgoing connection takes a port before its server does.
 _PORTS = range(20000, 30000)
 
@@ -70,12 +70,17 @@ class Host:
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="plumb-sandbox-"))
+        # Only keeps the process group of all children in existence.
+        leader = subprocess.Popen(
+            ["/bin/sh", "-c", "read _"], stdin=subprocess.PIPE, process_group=0
+        )
+        self._group = leader.pid
         self._reaper = subprocess.Popen(
-            ["/bin/sh", "-c", _REAPER, "plumb-sandbox-reaper", self.folder],
+            ["/bin/sh", "-c", _REAPER, "plumb-sandbox-reaper", self.folder, str(self._group)],
             stdin=subprocess.PIPE,
             process_group=0,
         )
-        self._children: list[subprocess.Popen[bytes]] = []
+        self._children: list[subprocess.Popen[bytes]] = [leader]
         self._claims: list[socket.socket] = []
 
     def free_port(self) -> int:
@@ -104,8 +109,8 @@ class Host:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, **(env or {})},
-                process_group=self._reaper.pid,
+                env=self._environment(env or {}),
+                process_group=self._group,
             )
         self._children.append(child)
         return Process(child, log)
@@ -120,15 +125,21 @@ class Host:
             input=stdin,
             capture_output=True,
             text=True,
-            env={**os.environ, **env},
-            process_group=self._reaper.pid,
+            env=self._environment(env),
+            process_group=self._group,
         )
+
+    def _environment(self, own: Mapping[str, str]) -> dict[str, str]:
+        # A killed child leaves its temporary files, such as its client's copy of the CA.
+        return {**os.environ, "TMPDIR": str(self.folder), **own}
 
     def close(self) -> None:
         for child in self._children:
             child.kill()
-        for child in self._children:
+        # The leader is collected last, so that the group's number cannot have been given out again.
+        for child in self._children[1:]:
             child.wait()
         self._reaper.communicate()
+        self._children[0].communicate()
         for claim in self._claims:
             claim.close()

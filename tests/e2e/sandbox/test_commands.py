@@ -112,3 +112,4 @@ async def test_the_demo_corrects_all_three_workloads(scratch):
         assert all(used <= now <= 2 * used for used, _, now in sizes), row
         assert not all(used <= was <= 2 * used for used, was, _ in sizes), row
     assert processes_using(scratch) == []
+    assert list(scratch.iterdir()) == []
