@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test bench lint format reference constraints clean
+.PHONY: demo test deflake bench lint format reference constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/plumb demo
@@ -11,6 +11,11 @@ demo: $(INSTALLED)
 # Each worker has its own control plane, and spends much of its time waiting for it.
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
+
+# Repeats the suite, with its modules in a new order each time, until a test fails.
+deflake: $(INSTALLED)
+	while $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --verbose \
+		$$(find tests -name 'test_*.py' | sort -R); do :; done; false
 
 # PEER names a folder with upstream's three executables; see docs/performance.md.
 bench: $(INSTALLED)
