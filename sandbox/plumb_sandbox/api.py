@@ -182,6 +182,15 @@ class Api:
                         yield event["type"], event["object"]
             await asyncio.sleep(0.3)
 
+    async def stale_groups(self) -> builtins.list[str]:
+        """The API groups that discovery calls stale, and that kubectl therefore ignores."""
+        groups = (await self.request("GET", "/apis", headers={"Accept": _DISCOVERY}))["items"]
+        return [
+            group["metadata"]["name"]
+            for group in groups
+            if any(version.get("freshness") == "Stale" for version in group["versions"])
+        ]
+
     async def _discover(self) -> None:
         for root in ("/api", "/apis"):
             for group in (await self.request("GET", root, headers={"Accept": _DISCOVERY}))["items"]:

@@ -53,6 +53,11 @@ async def binary(name: str) -> Path:
     return prefix / "bin" / name
 
 
+async def install_all() -> None:
+    for name in _SOURCES:
+        await binary(name)
+
+
 async def _acquire(lock: int) -> None:
     # Polled, since a thread blocked in flock would outlast Ctrl-C.
     while True:

@@ -120,6 +120,10 @@ class FaultProxy:
     def writes(self, path: str = "") -> list[Call]:
         return self.calls(_WRITES, path)
 
+    def accepted(self, path: str = "") -> list[Call]:
+        """The writes that took effect. One made from a cache that lags is refused with a 409."""
+        return [call for call in self.writes(path) if call.status and call.status < 300]
+
     def _end_watches(self, path: str, *, expire: bool) -> int:
         endings = [e for e, c in self._watches.items() if c.matches(".*", path) and not e.done()]
         for ending in endings:
@@ -146,22 +150,31 @@ class FaultProxy:
                 call.status = fault.status
                 wait = {} if fault.retry_after is None else {"Retry-After": str(fault.retry_after)}
                 return web.json_response(_failure(fault.status), status=fault.status, headers=wait)
+        ending: asyncio.Future[bool] = asyncio.Future()
+        if watching:  # From now on, or one that is just opening would escape a fault and a cut.
+            self._watches[ending] = call
         try:
             async with self._upstream.request(
                 request.method, request.rel_url, data=body or None, headers=_forwarded(request)
             ) as answer:
                 call.status = answer.status
                 if watching and answer.ok:
-                    return await self._stream(call, request, answer)
+                    return await self._stream(call, request, answer, ending)
                 return web.Response(
                     status=answer.status, body=await answer.read(), headers=_forwarded(answer)
                 )
         except aiohttp.ClientError:
             call.status = 502
             return web.json_response(_failure(502), status=502)
+        finally:
+            self._watches.pop(ending, None)
 
     async def _stream(
-        self, call: Call, request: web.Request, answer: aiohttp.ClientResponse
+        self,
+        call: Call,
+        request: web.Request,
+        answer: aiohttp.ClientResponse,
+        ending: asyncio.Future[bool],
     ) -> web.StreamResponse:
         response = web.StreamResponse(headers=_forwarded(answer))
         await response.prepare(request)
@@ -172,14 +185,11 @@ class FaultProxy:
                     await self._wait_out_hangs(call)
                     await response.write(line)
 
-        ending: asyncio.Future[bool] = asyncio.Future()
-        self._watches[ending] = call
         relaying: asyncio.Future[Any] = asyncio.create_task(relay())
         try:
             await asyncio.wait([ending, relaying], return_when=asyncio.FIRST_COMPLETED)
         finally:
             relaying.cancel()
-            del self._watches[ending]
         if ending.done() and ending.result():
             event = {"type": "ERROR", "object": _failure(410) | {"reason": "Expired"}}
             await response.write(msgspec.json.encode(event) + b"\n")

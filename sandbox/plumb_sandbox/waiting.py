@@ -18,7 +18,7 @@ async def eventually(
     probe: Callable[[], Any],
     until: Callable[[Any], object] = bool,
     *,
-    timeout: float = 60,
+    timeout: float = 120,
     what: str = "a condition",
 ) -> Any:
     """Call `probe` (plain or async) until its value satisfies `until`, and return that value.

@@ -11,7 +11,7 @@ import pytest
 from plumb_sandbox import ApiError, FaultProxy, Sandbox
 from plumb_sandbox.sandbox import cancel
 from tests.support import manifests
-from tests.support.cleanup import empty_namespaces, reset_cluster
+from tests.support.cleanup import empty_namespaces, reset_cluster, until_awake
 from tests.support.injector import sidecar_injector
 from tests.support.stage import PodWatch, Stage
 
@@ -44,6 +44,8 @@ def api(sandbox):
 
 @pytest.fixture(scope="module", autouse=True)
 async def _leave_sandbox_clean(pytestconfig):
+    if _SANDBOX in pytestconfig.stash:
+        await until_awake(pytestconfig.stash[_SANDBOX])
     yield
     if _SANDBOX in pytestconfig.stash:
         await reset_cluster(pytestconfig.stash[_SANDBOX])

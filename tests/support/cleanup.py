@@ -4,6 +4,7 @@ import asyncio
 
 from plumb_sandbox import eventually
 from plumb_sandbox.nodes import DEFAULT_NODES
+from tests.support.manifests import pod
 
 # Owners come before what they own. Deleting whole namespaces would cost many times more.
 _KINDS = (
@@ -34,7 +35,7 @@ async def empty_namespaces(sandbox, namespaces):
     async def empty(namespace):
         async def pods_left():
             await api.delete_all("Pod", namespace, gracePeriodSeconds=0)
-            return [pod["metadata"] for pod in await api.list("Pod", namespace)]
+            return [left["metadata"] for left in await api.list("Pod", namespace)]
 
         for kind in (*custom, *_KINDS):
             await api.delete_all(kind, namespace)
@@ -55,3 +56,12 @@ async def reset_cluster(sandbox):
     for node in await api.list("Node"):
         if node["metadata"]["name"] not in defaults:
             await sandbox.remove_node(node["metadata"]["name"])
+    # The API server learns from a cache that a webhook which fails closed is gone.
+    await eventually(lambda: api.create(pod("default", "probe"), dry_run=True))
+
+
+async def until_awake(sandbox):
+    """The metrics API stands still during synchronous tests, and the API server gives it up."""
+    api = sandbox.api
+    await eventually(lambda: api.list("PodMetrics", "default"), lambda _: True, what="metrics")
+    await eventually(api.stale_groups, lambda stale: not stale, what="discovery to be current")

@@ -5,8 +5,8 @@ import inspect
 import time
 from collections import defaultdict
 
-from plumb_sandbox import eventually
-from tests.support import cluster, manifests
+from plumb_sandbox import Node, eventually
+from tests.support import cluster, manifests, webhook
 
 
 def concurrent(scenario):
@@ -28,19 +28,24 @@ class PodWatch:
 
     def __init__(self):
         self.pods = defaultdict(dict)
+        self.states = defaultdict(list)
         self.ready_counts = defaultdict(list)
 
     async def run(self, api):
         async for event, body in api.follow("Pod"):
-            for pod in body["items"] if event == "LISTED" else [body]:
+            if event == "LISTED":  # Pods may have gone while the watch was broken.
+                self.pods.clear()
+            changed = body["items"] if event == "LISTED" else [body]
+            for pod in changed:
                 meta = pod["metadata"]
-                live = self.pods[meta["namespace"]]
+                self.states[meta["namespace"]].append(pod)
                 if event == "DELETED" or "deletionTimestamp" in meta:
-                    live.pop(meta["uid"], None)
+                    self.pods[meta["namespace"]].pop(meta["uid"], None)
                 else:
-                    live[meta["uid"]] = pod
-                ready = sum(map(cluster.is_ready, live.values()))
-                self.ready_counts[meta["namespace"]].append(ready)
+                    self.pods[meta["namespace"]][meta["uid"]] = pod
+            for namespace in {pod["metadata"]["namespace"] for pod in changed}:
+                ready = sum(map(cluster.is_ready, self.pods[namespace].values()))
+                self.ready_counts[namespace].append(ready)
 
 
 class Stage:
@@ -56,6 +61,11 @@ class Stage:
     @property
     def pods(self):
         return sorted(self._watch.pods[self.namespace].values(), key=name_of)
+
+    @property
+    def states(self):
+        """Every state that a pod has been in, oldest first."""
+        return self._watch.states[self.namespace]
 
     @property
     def evicted(self):
@@ -81,6 +91,23 @@ class Stage:
         if kind == "CronJob":
             await self.api.create(manifests.job_of(created))
         await self.adopt(replicas, ready=ready)
+
+    async def deploy_through_webhook(self, *, ready=True, replicas=3, **options):
+        """A Deployment whose first pod comes only once the webhook knows it and its autoscaler."""
+        await self.deploy(replicas=0, **options)
+        [owner] = await self.until(lambda: self.api.list("ReplicaSet", self.namespace))
+        await self.until(
+            lambda: self.api.create(webhook.pod_of(owner), dry_run=True),
+            lambda pod: "vpaObservedContainers" in pod["metadata"]["annotations"],
+        )
+        await self.api.patch("Deployment", "app", self.namespace, {"spec": {"replicas": replicas}})
+        await self.adopt(replicas, ready=ready)
+
+    async def own_node(self, **size):
+        """Add a node that no other scenario's pods may use, and return what puts a pod on it."""
+        label, taint = {"stage": self.namespace}, {"key": "stage", "effect": "NoSchedule"}
+        await self.sandbox.add_node(Node(self.namespace, labels=label, taints=[taint], **size))
+        return {"nodeSelector": label, "tolerations": [taint]}
 
     async def adopt(self, count, *, ready=True):
         """Wait for so many running pods, and take them as the originals."""
@@ -120,11 +147,16 @@ class Stage:
         )
         return found["message"]
 
-    async def cleared(self, type):
-        await self.until(lambda: self.condition(type), lambda now: now is None)
+    async def cleared(self, type, name="app"):
+        await self.until(lambda: self.condition(type, name), lambda now: now is None)
 
     async def events(self, reason):
         return await cluster.events(self.api, self.namespace, reason)
+
+    async def recorded(self, reason, count):
+        """Events are written in the background. Wait for so many, and check that it is no more."""
+        found = await self.until(lambda: self.events(reason), lambda now: len(now) >= count)
+        assert len(found) == count
 
     async def stays_at(self, evicted=0):
         """Give the updater time to do more, and check that it has evicted just so many."""

@@ -78,6 +78,7 @@ def configuration(port, ca, name=CONFIGURATION[1]):
         "clientConfig": client,
         "rules": [rule | {"operations": ["CREATE"]}],
         "sideEffects": "None",
+        "timeoutSeconds": 30,
         "admissionReviewVersions": ["v1"],
     }
     return manifest(

@@ -109,7 +109,7 @@ async def test_N50_two_replicas_rotate_their_own_certificate_with_no_gap(
     sandbox, api, namespace, launch
 ):
     manifest, port = await webhook.sizable_pod(api, namespace), sandbox.host.free_port()
-    flags = (f"--webhook-port={port}", "--tls-certificate-lifetime=24s")
+    flags = (f"--webhook-port={port}", "--tls-certificate-lifetime=36s")
     replicas = await asyncio.gather(launch(ADMISSION, *flags), launch(ADMISSION, *flags))
     first, handshakes = await replicas[0].metric(EXPIRY), []
 
@@ -135,7 +135,8 @@ async def test_A25_N50_mounted_files_are_reloaded_with_no_gap(api, namespace, la
     mount, manifest = Mount(tmp_path, first), await webhook.sizable_pod(api, namespace)
     service = await launch(ADMISSION, *mount.flags)
     async with no_pod_missed(api, manifest):
-        (tmp_path / "tls.crt").write_bytes(second.certificate)
+        (tmp_path / "whole").write_bytes(second.certificate)  # Half a file is another complaint.
+        (tmp_path / "whole").replace((tmp_path / "tls.crt").resolve())
         await eventually(lambda: service.metric(ERRORS, cause="certificate"))
         assert await serves(service, first)
         mount.swap(second)

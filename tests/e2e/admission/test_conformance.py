@@ -123,17 +123,20 @@ async def namespaces(api, new_namespace, launch_for_module):
         if row.limits:
             await api.create(row.limits(namespace))
         await api.create(vpa(namespace, recommend=row.recommend, **row.autoscaler))
+        containers = [container(name, *c) for name, c in zip(NAMES, row.containers, strict=False)]
+        await api.create(deployment(namespace, replicas=0, containers=containers))
+        # The webhook waits only two seconds for an owner that it does not know.
+        await eventually(lambda: api.list("ReplicaSet", namespace))
         return namespace
 
-    async def deploy(namespace, row):
-        containers = [container(name, *c) for name, c in zip(NAMES, row.containers, strict=False)]
-        await api.create(deployment(namespace, replicas=1, containers=containers))
+    async def scale_up(namespace):
+        await api.patch("Deployment", "app", namespace, {"spec": {"replicas": 1}})
 
     made = await asyncio.gather(*map(prepare, ROWS, ROWS.values()))
     probe = await webhook.sizable_pod(api, await new_namespace("probe"))
     await launch_for_module(ADMISSION)
     await webhook.until_sized(api, probe)
-    await asyncio.gather(*map(deploy, made, ROWS.values()))
+    await asyncio.gather(*map(scale_up, made))
     return dict(zip(ROWS, made, strict=True))
 
 

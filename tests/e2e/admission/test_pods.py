@@ -28,9 +28,10 @@ async def service(launch_for_module):
 
 
 async def patched(api, probe, until=lambda pod: True):
+    """Memory shows that the webhook has the recommendation; a boost alone changes only CPU."""
     return await eventually(
         lambda: api.create(probe, dry_run=True),
-        lambda pod: "vpaUpdates" in pod["metadata"]["annotations"] and until(pod),
+        lambda pod: resources_of(pod)["requests"]["memory"] != "100Mi" and until(pod),
     )
 
 
@@ -106,3 +107,4 @@ async def test_N39_the_first_pod_of_a_preview_is_sized(api, new_namespace):
     await webhook.until_sized(api, await pod_of_version("active"))
     assert await webhook.is_sized(api, await pod_of_version("preview"))
     await api.delete(*crd)
+    await eventually(lambda: api.find(*crd), lambda found: not found)

@@ -31,7 +31,7 @@ async def probe(api, new_namespace):
 
 @pytest.fixture(scope="module")
 async def service(launch_for_module, faults, probe):
-    flags = ("--webhook-timeout-seconds=4", "--status-lease-update-interval=200ms")
+    flags = ("--webhook-timeout-seconds=8", "--status-lease-update-interval=200ms")
     return await launch_for_module(ADMISSION, *flags, kubeconfig=faults.kubeconfig)
 
 

@@ -73,6 +73,8 @@ async def test_quota_counts_odd_pods_as_plumb_does_and_admits_up_to_the_cap(
         return api.get("ResourceQuota", "budget", namespace)
 
     await eventually(status, lambda found: found["status"].get("used"))
+    # Admission reads the quota from a cache, and refuses every pod until it has the status.
+    await eventually(lambda: api.create(manifests.pod(namespace, limits="1/1Gi"), dry_run=True))
     inits = [
         container("early", "50m/50Mi", "100m/100Mi", restartPolicy="Always"),
         container("setup", "1/10Mi", "2/20Mi"),

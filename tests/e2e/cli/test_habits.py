@@ -99,9 +99,12 @@ show(Result(None, table, [table]), Format.TABLE)
     subprocess.run(
         [sys.executable, "-c", program], stdout=terminal, stderr=terminal, env=env, check=True
     )
-    shown = os.read(screen, 2**16).decode()
+    os.write(terminal, b"\0")  # A read may return only a part, so mark the end.
+    shown = b""
+    while not shown.endswith(b"\0"):
+        shown += os.read(screen, 2**16)
     for end in (screen, terminal):
         os.close(end)
-    assert "2/3" in shown
-    assert "OOM" in shown
-    assert ("\x1b[31m" in shown) == (not no_color)
+    assert b"2/3" in shown
+    assert b"OOM" in shown
+    assert (b"\x1b[31m" in shown) == (not no_color)

@@ -3,6 +3,7 @@
 import json
 import re
 from fnmatch import fnmatch
+from functools import partial
 
 import pytest
 
@@ -100,7 +101,8 @@ async def test_the_overview_adds_up_what_the_pods_request(installation):
         for panel in dashboards()["plumb-overview"]["panels"]
         if panel["title"] == "CPU reclaimable, by container"
     ]
-    found = await installation.prometheus.query(_as_grafana_sends(query, ""))
+    # A scrape that takes over a second hides its series until the next one.
+    found = await eventually(lambda: installation.prometheus.query(_as_grafana_sends(query, "")))
     cores = {series["metric"]["autoscaler"]: float(series["value"][1]) for series in found}
     assert cores["oversized"] == pytest.approx(2 * (2 - 0.025))
     assert "held" not in cores
@@ -119,7 +121,7 @@ async def test_alerts_read_real_series_and_are_quiet(installation):
         for metric, labels in selectors:
             only_after_a_failure = "code=" in labels or "is_error=" in labels
             series = metric if only_after_a_failure else metric + labels
-            assert await prometheus.query(series), f"{name} reads {series}"
+            await eventually(partial(prometheus.query, series), what=f"{series}, for {name}")
     await eventually(lambda: _raised(prometheus), lambda raised: not raised)
 
 

@@ -217,13 +217,15 @@ async def test_overlapping_autoscalers_and_hpa_conflicts(api, doctor):
         vpa(SHOP, "chosen", annotations={"plumb.autoscaling/override-hpa": "true"}),
         hpa("chosen"),
     ):
-        findings = await eventually(doctor, lambda now: statuses(now)["conditions"] == "warning")
+        findings = await eventually(
+            doctor, lambda now: "does not exist" in now["conditions"][0].message
+        )
     assert len(findings["overlaps"]) == 2
     assert_failed(findings, "overlaps", "shop/second changes no pod", "updateMode to Off")
     assert_failed(findings, "overlaps", "shop/inner takes pods from", "updateMode to Off")
     assert [found.status for found in findings["hpas"]] == ["failed", "warning"]
     assert_failed(findings, "hpas", "shop/fights controls cpu", "controlledResources")
-    assert "does not exist" in findings["conditions"][0].message
+    assert statuses(findings)["conditions"] == "warning"
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,12 @@ async def test_a_user_of_one_namespace_is_told_what_is_assumed(sandbox, api, sho
         manifest(f"{rbac}/v1", "Role", shop, "reader", rules=rules),
         manifest(f"{rbac}/v1", "RoleBinding", shop, "reader", **binding),
     )
-    document = await explain("single", await sandbox.kubeconfig_for(shop, "reader"))
+    kubeconfig = await sandbox.kubeconfig_for(shop, "reader")
+    await eventually(  # The authorizer reads roles from a cache.
+        lambda: sandbox.run("kubectl", f"--kubeconfig={kubeconfig}", "get", "pods", check=False),
+        lambda result: not result.returncode,
+    )
+    document = await explain("single", kubeconfig)
     assumed, recorded, unread = document["notes"]
     assert "default flags are assumed, since you may not list" in assumed
     assert "nodes" in unread

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from plumb_sandbox import ApiError, Node
+from plumb_sandbox import ApiError
 from tests.support import cluster, katalyst, manifests
 from tests.support.katalyst import APPLIED, ENABLE, KVPA, RELAYED, UPDATED, VPAREC, offer
 from tests.support.katalyst_stage import (
@@ -334,22 +334,18 @@ async def test_K19_a_restart_policy_is_set_at_admission(stage):
 
 @concurrent
 async def test_a_group_waits_until_its_node_has_room_for_all(stage):
-    taint = {"key": "group", "effect": "NoSchedule"}
-    await stage.sandbox.add_node(Node("tight", cpu="4", labels={"group": "a"}, taints=[taint]))
-    placed = {
-        "nodeSelector": {"group": "a"},
-        "tolerations": [{"key": "group", "operator": "Exists"}],
-    }
-    await deploy(stage, **placed)
+    await deploy(stage, **await stage.own_node(cpu="4"))
     await autoscale(stage, "1500m")  # Two of the three would fit.
     message = await reports(stage, "UpdateBlocked", True, "GroupHeld")
     assert "pod app-2" in message
-    assert "too little room on node tight" in message
+    assert f"too little room on node {stage.namespace}" in message
     await untouched(stage, "1", "1", "1")
     await recommend(stage, "1300m")
     await sized(stage, "1300m", "1300m", "1300m")
     await reports(stage, UPDATED, True, "Updated")
-    assert not cluster.condition({"status": await status(stage)}, "UpdateBlocked")
+    await stage.until(
+        lambda: status(stage), lambda now: not cluster.condition({"status": now}, "UpdateBlocked")
+    )
 
 
 @concurrent

@@ -68,7 +68,7 @@ async def test_shards_differ_and_get_their_sizes_back(stage, kind):
 async def test_an_evicted_shard_comes_back_at_its_own_size(stage, kind):
     await shards(stage, kind, recreate=True)
     await stage.stays_at(2)
-    assert len(await stage.events("EvictedByVPA")) == 2
+    await stage.recorded("EvictedByVPA", 2)
 
 
 @APIS

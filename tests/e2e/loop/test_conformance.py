@@ -87,8 +87,7 @@ def boost(seconds):
 async def boosted_pod(stage, containers, **options):
     """The autoscaler comes first, so the pod is boosted from its own request."""
     await stage.autoscale(None, mode=IN_PLACE, **options)
-    await stage.updater.sweeps(2)
-    await stage.deploy(replicas=1, containers=containers, ready=False)
+    await stage.deploy_through_webhook(replicas=1, containers=containers, ready=False)
 
 
 @concurrent

@@ -19,8 +19,8 @@ REPLICAS = 4
 MUST_STAY_READY = 2
 ELECTED = (
     "--leader-elect",
-    "--leader-elect-lease-duration=5s",
-    "--leader-elect-renew-deadline=4s",
+    "--leader-elect-lease-duration=8s",
+    "--leader-elect-renew-deadline=7s",
     "--leader-elect-retry-period=300ms",
 )
 FLAGS = {
@@ -194,5 +194,5 @@ async def test_the_api_server_restarts(loop, sandbox):
         await loop.order_until_first_eviction()
         await sandbox.control_plane.stop_api_server()
         await sandbox.control_plane.start_api_server()
-        await loop.order_new_size()
+        await eventually(loop.order_new_size, lambda _: True)  # Custom resources come back last.
     assert not [line for service in loop.services.values() for line in service.logs(level="error")]

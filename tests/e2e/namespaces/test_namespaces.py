@@ -30,7 +30,7 @@ async def labelled(api, new_namespace):
 
     yield make
     for namespace in made:
-        await relabel(api, namespace, {ENABLED_LABEL: None})
+        await relabel(api, namespace, {ENABLED_LABEL: None, MODE_LABEL: None})
 
 
 def relabel(api, namespace, labels):
@@ -128,7 +128,9 @@ async def test_a_refused_vpa_is_reported_and_made_later(api, labelled):
     hard = {"count/verticalpodautoscalers.autoscaling.k8s.io": "0"}
     quota = {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": hard}}
     await api.create(quota | {"metadata": {"namespace": namespace, "name": "none"}})
-    await eventually(lambda: api.get("ResourceQuota", "none", namespace), lambda q: q["status"])
+    await eventually(
+        lambda: api.get("ResourceQuota", "none", namespace), lambda q: q["status"]["used"]
+    )
     await api.create(deployment(namespace, replicas=0))
     [event] = await eventually(lambda: cluster.events(api, namespace, "AutoscalerRefused"))
     assert "quota" in event["message"]

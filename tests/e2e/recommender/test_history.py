@@ -141,7 +141,7 @@ async def test_N58_nothing_is_written_while_metrics_are_down_or_stale(
     sandbox.metrics.freeze(age=600)
     sandbox.metrics.down = False
     await recommender.wait_passes(5)
-    assert len(proxy.writes(namespace)) == 1
+    assert len(proxy.accepted(namespace)) == 1
     assert await api.get(VPA, "app", namespace) == before
     assert (await recommender.get("/health-check"))[0] == 200
 
@@ -193,6 +193,7 @@ async def test_a_leader_that_loses_its_lease_starts_again_from_the_checkpoints(
     recommender = await launch(RECOMMENDER, *FAST, *flags, kubeconfig=proxy.kubeconfig)
     await memory_target_becomes(api, namespace, "app", FOR_2GI)
     proxy.fail(503, path="/leases")
+    await eventually(lambda: recommender.metric("plumb_leader"), lambda leads: not leads)
     await eventually(lambda: recommender.logs(msg="Lost the lease; work has stopped"))
     assert "plumb_recommendation_target" not in await recommender.metrics()
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import cluster
 from tests.support.injector import INJECT
-from tests.support.manifests import container, limit_range, pdb, recommendation, workload
+from tests.support.manifests import container, limit_range, pdb, recommendation
 from tests.support.stage import concurrent, name_of
 
 pytestmark = pytest.mark.usefixtures("injector")
@@ -30,8 +30,7 @@ def for_both(target):
 @concurrent
 async def test_pods_outside_their_bounds_are_evicted(stage, kind):
     await stage.deploy(kind)
-    # U38 and U39 claim whole nodes meanwhile, which would cap a pod that is bound to one.
-    await stage.autoscale("200m", mode="Auto", annotations=UNFITTED if kind == "DaemonSet" else {})
+    await stage.autoscale("200m", mode="Auto")
     if "Job" in kind:  # It waits longer and longer before it replaces a pod.
         await stage.until(lambda: stage.evicted)
     else:
@@ -122,8 +121,8 @@ async def test_pods_are_resized_in_place(stage, mode, requests):
     await stage.sized("200m", "200m", "200m")
     await stage.stays_at(0)
     assert stage.requests("memory") == ["200Mi"] * 3
-    assert all(pod["metadata"]["annotations"]["vpaInPlaceUpdated"] == "true" for pod in stage.pods)
-    await stage.until(lambda: stage.events("InPlaceResizedByVPA"), lambda found: len(found) == 3)
+    await stage.until(lambda: all(a["vpaInPlaceUpdated"] == "true" for a in annotations_of(stage)))
+    await stage.recorded("InPlaceResizedByVPA", 3)
 
 
 @concurrent
@@ -196,7 +195,7 @@ async def test_U37_every_container_is_resized(stage):
 
 @concurrent
 async def test_U38_an_infeasible_resize_ends_in_eviction(stage):
-    await stage.deploy(replicas=2)
+    await stage.deploy(replicas=2, **await stage.own_node())
     await stage.autoscale(recommendation("999", "200m", "200m"), mode=IPOR, annotations=UNFITTED)
     await stage.until(lambda: stage.evicted)
     await stage.stays_at(1)
@@ -204,13 +203,10 @@ async def test_U38_an_infeasible_resize_ends_in_eviction(stage):
 
 @concurrent
 async def test_U39_a_deferred_resize_ends_in_eviction_after_the_timeout(stage):
-    await stage.api.create(workload("DaemonSet", stage.namespace, "neighbour"))
-    await stage.adopt(3)
-    await stage.api.create(workload("Deployment", stage.namespace, replicas=2))
-    await stage.adopt(5)
+    await stage.deploy(replicas=2, **await stage.own_node())  # Each is in the other's way.
     await stage.autoscale(recommendation("64", "200m", "200m"), mode=IPOR, annotations=UNFITTED)
     (deferred, *_) = await stage.until(
-        lambda: [c for pod in stage.pods if (c := cluster.condition(pod, "PodResizePending"))]
+        lambda: [c for pod in stage.states if (c := cluster.condition(pod, "PodResizePending"))]
     )
     assert deferred["reason"] == "Deferred"
     await stage.until(lambda: stage.evicted)
@@ -224,7 +220,7 @@ async def test_U40_one_pod_is_lost_to_a_size_that_fits_nowhere_and_no_more(stage
     await stage.reported("UpdateBackoff", "ReplacementPending")
     await stage.stays_at(1)
     assert sorted(pod["status"]["phase"] for pod in stage.pods) == ["Pending", "Running", "Running"]
-    assert len(await stage.events("EvictedByVPA")) == 1
+    await stage.recorded("EvictedByVPA", 1)
 
     await stage.recommend("200m")
     await stage.sized("200m", "200m", "200m")
@@ -234,8 +230,7 @@ async def test_U40_one_pod_is_lost_to_a_size_that_fits_nowhere_and_no_more(stage
 @concurrent
 async def test_U43_no_pod_is_evicted_for_an_injected_sidecar(stage):
     await stage.autoscale("100m")
-    await stage.updater.sweeps(2)
-    await stage.deploy(labels=INJECT)
+    await stage.deploy_through_webhook(labels=INJECT)
     (_, sidecar) = stage.pods[0]["spec"]["containers"]
     await stage.recommend([recommendation("100m"), recommendation("5", container=sidecar["name"])])
     await stage.stays_at(0)

@@ -20,7 +20,6 @@ from tests.support.manifests import (
 from tests.support.stage import concurrent, name_of
 
 IPOR = "InPlaceOrRecreate"
-ONE_NODE = {"kubernetes.io/hostname": "node-1"}
 
 
 def resizing(stage):
@@ -36,7 +35,7 @@ async def test_B5_of_two_autoscalers_one_acts_and_the_other_says_so(stage):
     await stage.stays_at(0)
     await stage.api.delete(cluster.VPA, "a-older", stage.namespace)
     await stage.sized("300m", "300m", "300m")
-    assert await stage.condition("Superseded", "b-newer") is None
+    await stage.cleared("Superseded", "b-newer")
 
 
 @concurrent
@@ -106,14 +105,14 @@ async def test_B12_each_resize_has_its_own_timeout(stage):
 
 @concurrent
 async def test_an_infeasible_resize_is_not_repeated_until_the_target_falls(stage):
-    await stage.deploy(replicas=1)
+    await stage.deploy(replicas=1, **await stage.own_node())
     unfitted = {"plumb.autoscaling/fit-to-cluster": "false"}
     await stage.autoscale("999", mode="InPlace", annotations=unfitted)
     await stage.reported("UpdateBlocked", "ResizeInfeasible")
     await stage.recommend("2000")
     await stage.stays_at(0)
     assert stage.requests(in_force=False) == ["999"]
-    assert len(await stage.until(lambda: stage.events("InPlaceResizeSkipped"))) == 1
+    await stage.recorded("InPlaceResizeSkipped", 1)
     await stage.recommend("200m")
     await stage.sized("200m")
 
@@ -251,7 +250,7 @@ async def test_N29_a_passing_kubelet_error_is_not_remembered(stage):
 
 @concurrent
 async def test_N31_a_pod_is_not_evicted_for_a_size_that_no_node_has_room_for(stage):
-    await stage.deploy(replicas=3, requests="100m/1Gi", nodeSelector=ONE_NODE)
+    await stage.deploy(replicas=3, requests="100m/1Gi", **await stage.own_node())
     await stage.autoscale("/999Gi")
     assert "node" in await stage.reported("CappedToFit", "CappedByCluster")
     await stage.reported("UpdateBlocked", "NoRoom")
@@ -275,8 +274,7 @@ async def test_N31_pods_grow_although_no_successor_fits_beside_its_predecessor(s
     hard = {"hard": {"requests.cpu": "1"}}
     await stage.api.create(manifest("v1", "ResourceQuota", stage.namespace, "team", spec=hard))
     await stage.autoscale("250m")
-    await stage.updater.sweeps(2)
-    await stage.deploy()
+    await stage.deploy_through_webhook()
     await stage.sized("250m", "250m", "250m")
     await stage.adopt(3)
     stage.script(shutdown_after=1)
@@ -298,7 +296,7 @@ async def test_N55_an_oom_costs_one_eviction_and_the_replacement_has_more_memory
     await stage.recommend("200m/1536Mi")
     await stage.sized("1Gi", "1536Mi", resource="memory")
     await stage.stays_at(1)
-    assert len(await stage.until(lambda: stage.events("EvictedByVPA"))) == 1
+    await stage.recorded("EvictedByVPA", 1)
 
 
 @concurrent

@@ -6,8 +6,6 @@ No webhook runs here, so an evicted pod comes back unchanged.
 import asyncio
 import time
 
-import pytest
-
 from plumb_sandbox import UPDATER, Sandbox, eventually
 from tests.support import cluster
 from tests.support.manifests import deployment, recommendation, vpa, webhook_lease
@@ -58,13 +56,14 @@ async def test_N20_one_eviction_then_a_backoff_that_outlives_the_process(stage, 
     message = await stage.reported("UpdateBackoff", "ReplacementUnchanged")
     evicted = "vpa_updater_evicted_pods_total"
     assert await service.metric(evicted, update_mode="Recreate", vpa_size_log2="2") == 1
+    await eventually(lambda: proxy.accepted("/status$"))
     await service.kill()
     await service.restart()
     await metric_is(service, 6, HELD, reason="Backoff")
     await stage.stays_at(1)
     assert (await stage.condition("UpdateBackoff"))["message"] == message
     assert len(proxy.writes("/eviction$")) == 1
-    assert len(proxy.writes("/status$")) == 1
+    assert len(proxy.accepted("/status$")) == 1
 
 
 async def test_N21_the_cluster_budget_holds_all_but_an_oom_rescue(stage, launch):
@@ -78,9 +77,9 @@ async def test_N21_the_cluster_budget_holds_all_but_an_oom_rescue(stage, launch)
     await stage.stays_at(2)
     assert await service.metric("plumb_updater_disruption_budget_left") == 0
 
-    listed = await api.list(cluster.VPA, namespace)
-    waiting = next(name_of(v) for v in listed if not cluster.condition(v, "UpdateBackoff"))
-    victim = name_of((await cluster.pods(api, namespace, waiting))[0])
+    workloads = [await cluster.pods(api, namespace, name) for name in names]
+    waiting = next(pods for pods in workloads if len(cluster.uids(pods) & stage.originals) == 2)
+    victim = name_of(waiting[0])
     stage.sandbox.oom_kill(namespace, victim)
     await stage.until(lambda: victim not in map(name_of, stage.pods))
     await metric_is(service, 1, "plumb_updater_actions_total", action="evict", trigger="OOM")
@@ -153,7 +152,6 @@ async def test_a_refused_resize_ends_in_eviction_and_only_the_leader_acts(stage,
     assert len(proxy.writes("/eviction$")) == 1
 
 
-@pytest.mark.timeout(300)
 async def test_a_cluster_without_the_resize_subresource_gets_a_condition():
     async with Sandbox(feature_gates={"InPlacePodVerticalScaling": False}) as sandbox:
         api, namespace = sandbox.api, await sandbox.create_namespace("old")
