@@ -41,7 +41,10 @@ _NO_PODS = condition(NO_PODS, True, NO_PODS, "No pods match this VPA object")
 _NOTHING_MATCHED = condition(PROVIDED, False, _NO_PODS.reason, _NO_PODS.message)
 _NOTHING_MEASURED = condition(PROVIDED, False, "NoSamples", "No usage has been measured yet")
 _NOTHING_CONTROLLED = condition(
-    PROVIDED, False, "NothingControlled", "Every container is in mode Off"
+    PROVIDED,
+    False,
+    "NothingControlled",
+    "Every container is in mode Off, or its controlledResources leave nothing to recommend",
 )
 _SHORT_HISTORY = condition(
     LOW_CONFIDENCE, True, "ShortHistory", "History is short, so the bounds are still wide"
@@ -82,7 +85,7 @@ def conditions_of(
         provided = provided or any(amounts[TARGET] > 0 for amounts in values)
         capped += _capped(container, values)
 
-    found = [_PROVIDED if provided else _why_not_provided(tracked)]
+    found = [_PROVIDED if provided else _why_not_provided(advice, tracked)]
     if tracked.shown:
         found.append(_SOME_SIZED if tracked.crowded else _ALL_SIZED)
         capped = sorted({*capped, *_capped_in_parts(advice, tracked)})
@@ -117,10 +120,12 @@ def _content(found: Condition) -> tuple[str, ...]:
     return found.type, found.status, found.reason, found.message
 
 
-def _why_not_provided(tracked: Tracked) -> Condition:
+def _why_not_provided(advice: Advice, tracked: Tracked) -> Condition:
     if not tracked.pods:
         return _NOTHING_MATCHED
-    return _NOTHING_MEASURED if tracked.containers else _NOTHING_CONTROLLED
+    rows = [history.row for history in tracked.containers.values()]
+    controlled = advice.fleet.histories.tuning["controlled"][rows].any()
+    return _NOTHING_MEASURED if controlled else _NOTHING_CONTROLLED
 
 
 def _obstacles(tracked: Tracked, problem_with: Callable[[Ref], str]) -> Iterator[Condition]:

@@ -47,6 +47,13 @@ def test_B2_nothing_is_recommended_before_a_sample():
     assert shop.conditions()["RecommendationProvided"].reason == "NoSamples"
 
 
+@pytest.mark.parametrize("policy", [{"mode": "Off"}, {"controlledResources": []}])
+def test_a_policy_that_controls_nothing_is_not_taken_for_missing_usage(policy):
+    shop = Shop(policies=[container_policy(**policy)]).deploy().use()
+    assert shop.recommendations() == {}
+    assert shop.conditions()["RecommendationProvided"].reason == "NothingControlled"
+
+
 def test_B2_a_recommendation_stays_while_there_is_no_history():
     shop = Shop(recommend="2/4Gi", policies=[container_policy(max_allowed="1")]).deploy()
     assert shop.recommendation().target == {"cpu": 1000, "memory": 4 * GI}
