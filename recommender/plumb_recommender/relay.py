@@ -3,7 +3,6 @@
 import asyncio
 import time
 from contextlib import ExitStack
-from typing import Any
 
 import structlog
 
@@ -13,7 +12,7 @@ from plumb_common.kube.client import JSON_PATCH, Client
 from plumb_common.kube.errors import ApiError
 from plumb_common.kube.status import write_status
 from plumb_common.model import Autoscaler, Katalyst
-from plumb_common.objects.kvpa import KVPA, KVPAS
+from plumb_common.objects.kvpa import KVPA, KVPAS, KvpaStatus, status_in
 from plumb_common.objects.meta import OwnerReference, Ref
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.vparec import VPAREC, VPARECS, Offers, Vparec
@@ -21,7 +20,14 @@ from plumb_common.quantity import QuantityError
 from plumb_common.runtime.tasks import Pacer, background, wait_for_event
 from plumb_common.store import Store
 from plumb_recommender.model.conditions import NO_PODS
-from plumb_recommender.model.katalyst import echo_of, offers_of, ownership_problem, status_of
+from plumb_recommender.model.katalyst import (
+    echo_of,
+    offers_in,
+    offers_of,
+    ownership_problem,
+    status_of,
+)
+from plumb_recommender.model.retention import retention_patch
 from plumb_recommender.telemetry.service import WRITES
 
 log = structlog.get_logger()
@@ -30,7 +36,6 @@ RELAYED = "RecommendationUpdatedToVPA"
 NO_VPA = "NoVPAMatched"
 
 _REC_NAME = "vpa.katalyst.kubewharf.io/recName"
-_RETENTION = "vpa.katalyst.kubewharf.io/retentionPolicy"
 _GATHER_CHANGES = 0.1
 # Changes of pods, and failures, are answered this often: a status may list hundreds of pods.
 _LEISURE = 2.0
@@ -149,15 +154,17 @@ class Relay:
         if offers is not None:
             vparec = await self._offer(kvpa, vparec, offers)
             await self._answer(vparec, echo, problem)
-        await self._keep_metadata(kvpa, katalyst, vparec)
+        await self._keep_metadata(kvpa, vparec)
 
     async def _show(
         self, kvpa: Autoscaler, katalyst: Katalyst, offers: Offers | None, pods: list[Pod]
     ) -> Offers:
-        """Write the kvpa's status, whose sizes stay if there are no offers. Return its targets."""
+        """Write the kvpa's status, and return its targets."""
+        if offers is None:
+            offers = await self._standing_offers(kvpa, katalyst)
         covered = [pod for pod in pods if self._cluster.ownership.covers(kvpa, pod)]
-        status, fields = status_of(kvpa, offers or Offers(), covered), {}
-        if offers is not None and status.digest != katalyst.status_digest:
+        status, fields = status_of(kvpa, offers, covered), {}
+        if status.digest != katalyst.status_digest:
             fields = {
                 "containerResources": status.container_resources or None,
                 "podResources": status.pod_resources or None,
@@ -166,6 +173,12 @@ class Relay:
         await write_status(self._client, KVPAS, kvpa, (NO_PODS,), [matched], fields)
         WRITES.labels("relay", "ok").inc(bool(fields))
         return echo_of(status)
+
+    async def _standing_offers(self, kvpa: Autoscaler, katalyst: Katalyst) -> Offers:
+        """With no recommendation to go by, the last one stands. Only the status still has it."""
+        if katalyst.status_digest == KvpaStatus().digest:
+            return Offers()
+        return offers_in(status_in(await self._client.get(KVPA.path(kvpa.namespace, kvpa.name))))
 
     async def _offer(self, kvpa: Autoscaler, vparec: Vparec | None, offers: Offers) -> Vparec:
         """Bring the recommendation object in line with Plumb's own advice."""
@@ -210,35 +223,16 @@ class Relay:
             path = VPAREC.path(vparec.namespace, vparec.name, "status")
             await self._client.merge_patch(path, patch)
 
-    async def _keep_metadata(
-        self, kvpa: Autoscaler, katalyst: Katalyst, vparec: Vparec | None
-    ) -> None:
+    async def _keep_metadata(self, kvpa: Autoscaler, vparec: Vparec | None) -> None:
         path = KVPA.path(kvpa.namespace, kvpa.name)
         workload = self._cluster.ownership.workload(kvpa.target) if kvpa.target else None
-        if workload and workload.uid:
-            owner = OwnerReference(workload.kind, workload.name, workload.api_version, workload.uid)
-            bound = kvpa.annotations.get(_RETENTION) == "retain"
-            if operations := _ownership_patch(katalyst.owners, owner, bound=bound):
-                await self._client.request("PATCH", path, operations, content_type=JSON_PATCH)
-        if vparec and kvpa.annotations.get(_REC_NAME) != vparec.name:
-            metadata = {"uid": kvpa.uid, "annotations": {_REC_NAME: vparec.name}}
+        if operations := retention_patch(kvpa, workload):
+            await self._client.request("PATCH", path, operations, content_type=JSON_PATCH)
+        in_use = vparec.name if vparec else None
+        if kvpa.annotations.get(_REC_NAME) != in_use:
+            metadata = {"uid": kvpa.uid, "annotations": {_REC_NAME: in_use}}
             await self._client.merge_patch(path, {"metadata": metadata})
 
 
 def _claimed(vparec: Vparec) -> Ref:
     return Ref(vparec.namespace, KVPA.kind, vparec.owners[0].name if vparec.owners else "")
-
-
-def _ownership_patch(
-    owners: tuple[OwnerReference, ...], workload: OwnerReference, *, bound: bool
-) -> list[dict[str, Any]]:
-    """Add or remove the workload as an owner, and leave the others as they are."""
-    path = "/metadata/ownerReferences"
-    places = [f"{path}/{index}" for index, owner in enumerate(owners) if owner.uid == workload.uid]
-    if places and not bound:
-        guard = {"op": "test", "path": f"{places[0]}/uid", "value": workload.uid}
-        return [guard, {"op": "remove", "path": places[0]}]
-    if bound and not places:
-        first = {"op": "add", "path": path, "value": [workload]}
-        return [{"op": "add", "path": f"{path}/-", "value": workload} if owners else first]
-    return []

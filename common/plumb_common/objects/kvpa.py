@@ -129,6 +129,11 @@ class _WireKvpa(Wire):
     status: KvpaStatus = KvpaStatus()
 
 
+def status_in(body: bytes) -> KvpaStatus:
+    """Return a kvpa's whole status, of which the model keeps only the sizes."""
+    return msgspec.json.decode(body, type=_WireKvpa).status
+
+
 def setting_of_extension(key: str) -> str:
     """Return the annotation that a key like `targetCpuPercentile` stands for."""
     return PREFIX + _WORD_START.sub("-", key).lower()

@@ -1,7 +1,7 @@
 """What a Katalyst VPA's status and its recommendation object should say."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from plumb_common.model import (
@@ -100,17 +100,27 @@ def status_of(kvpa: Autoscaler, offers: Offers, pods: Sequence[Pod]) -> KvpaStat
 
 
 def echo_of(status: KvpaStatus) -> Offers:
-    def targets(entries: Iterable[ContainerResources]) -> tuple[ContainerOffer, ...]:
+    """Return the targets, for the recommendation's own status."""
+    return _as_offers(status, lambda side: side.target)
+
+
+def offers_in(status: KvpaStatus) -> Offers:
+    """Return the offers that the status was made from."""
+    return _as_offers(status, lambda side: side.uncapped_target or side.target)
+
+
+def _as_offers(status: KvpaStatus, amounts_of: Callable[[Side], Quantities]) -> Offers:
+    def offer(side: Side | None) -> Offer | None:
+        return Offer(amounts_of(side)) if side else None
+
+    def offers(entries: Iterable[ContainerResources]) -> tuple[ContainerOffer, ...]:
         return tuple(
-            ContainerOffer(
-                entry.container_name,
-                *(Offer(side.target) if side else None for side in (entry.requests, entry.limits)),
-            )
+            ContainerOffer(entry.container_name, offer(entry.requests), offer(entry.limits))
             for entry in entries
         )
 
-    own = (PodOffer(p.pod_name, targets(p.container_recommendations)) for p in status.pod_resources)
-    return Offers(targets(status.container_resources), tuple(own))
+    own = (PodOffer(p.pod_name, offers(p.container_recommendations)) for p in status.pod_resources)
+    return Offers(offers(status.container_resources), tuple(own))
 
 
 def _listed(entries: Iterable[T], name_of: Callable[[T], str]) -> list[T]:
@@ -164,5 +174,4 @@ def _within(policy: ContainerPolicy, resource: str, amount: Amount) -> Amount:
 
 
 def _spelled(amounts: Amounts) -> Quantities:
-    spelled: Mapping[str, str] = format_amounts(amounts)
-    return dict(spelled) or None
+    return {**format_amounts(amounts)} or None
