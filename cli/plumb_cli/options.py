@@ -1,11 +1,10 @@
 """kubectl's options, for any command to declare. Imported by `--help`, so it stays light."""
 
 from enum import StrEnum
-from typing import Annotated, TypeAlias, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
 
 import typer
-
-T = TypeVar("T")
 
 
 class Format(StrEnum):
@@ -16,59 +15,36 @@ class Format(StrEnum):
 
 
 def _context_names(ctx: typer.Context) -> list[str]:
-    from kubernetes_asyncio.config import ConfigException, list_kube_config_contexts
+    from plumb_cli.kubeconfig import read_contexts
 
-    try:
-        contexts, _ = list_kube_config_contexts(ctx.params.get("kubeconfig") or None)
-    except ConfigException:
-        return []
-    return [context["name"] for context in contexts]
+    return list(read_contexts(ctx.params.get("kubeconfig") or "").namespaces)
 
 
-Kubeconfig: TypeAlias = Annotated[
-    str,
-    typer.Option("--kubeconfig", metavar="FILE", help="Use this kubeconfig.", show_default=False),
-]
+def optional(metavar: str, help: str, *names: str, **more: Any) -> Any:
+    """Declare an option that takes a value, and has no default worth showing."""
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False, **more)
+
+
+Kubeconfig: TypeAlias = Annotated[str, optional("FILE", "Use this kubeconfig.", "--kubeconfig")]
 Context: TypeAlias = Annotated[
-    str,
-    typer.Option(
-        "--context",
-        metavar="NAME",
-        help="Use this context of it.",
-        show_default=False,
-        autocompletion=_context_names,
-    ),
+    str, optional("NAME", "Use this context of it.", "--context", autocompletion=_context_names)
 ]
 Namespace: TypeAlias = Annotated[
-    str,
-    typer.Option(
-        "--namespace",
-        "-n",
-        metavar="NAME",
-        help="Look in this namespace instead of the context's.",
-        show_default=False,
-    ),
+    str, optional("NAME", "Look in this namespace instead of the context's.", "--namespace", "-n")
 ]
 AllNamespaces: TypeAlias = Annotated[
     bool, typer.Option("--all-namespaces", "-A", help="Look in every namespace.")
 ]
 Selector: TypeAlias = Annotated[
-    str,
-    typer.Option(
-        "--selector",
-        "-l",
-        metavar="QUERY",
-        help="Filter by label, as in tier=web,env!=test.",
-        show_default=False,
-    ),
+    str, optional("QUERY", "Filter by label, as in tier=web,env!=test.", "--selector", "-l")
 ]
 Output: TypeAlias = Annotated[
     Format, typer.Option("--output", "-o", case_sensitive=False, help="How to print the result.")
 ]
 
 
-def parse_options(flags_type: type[T], **given: str | list[str] | None) -> T:
-    """Read options with the parsers of the services' own flags."""
+def flag_values(flags_type: type[Any], **given: str | list[str] | None) -> dict[str, Any]:
+    """Read and check options as the services do their flags. Return those that were given."""
     from plumb_common.flags import declared_flags
 
     values = {}
@@ -85,6 +61,12 @@ def parse_options(flags_type: type[T], **given: str | list[str] | None) -> T:
         except ValueError as error:
             raise typer.BadParameter(str(error), param_hint=f"--{name}") from error
     try:
-        return flags_type(**values)
+        flags_type(**values)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
+    return values
+
+
+def check_writable(path: Path | None, option: str) -> None:
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise typer.BadParameter(f"{path} is not a file in an existing folder", param_hint=option)

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+import typer
 import yaml
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -62,6 +63,18 @@ def warn(message: str) -> None:
     print(_printable(" ".join(message.split())), file=sys.stderr)
 
 
+def fail(message: str) -> NoReturn:
+    warn(f"error: {message}")
+    raise typer.Exit(1)
+
+
+def fitted_console() -> Console:
+    """Return a console of at most WIDTH columns. It heeds NO_COLOR by itself."""
+    console = Console(highlight=False, markup=False)
+    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    return console
+
+
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show a bar on standard error, if that is a terminal. Call the result with each advance."""
@@ -74,8 +87,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def _print_page(blocks: Iterable[Table | str]) -> None:
-    console = Console(highlight=False)  # It heeds NO_COLOR by itself.
-    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    console = fitted_console()
     for index, block in enumerate(blocks):
         if index:
             print()

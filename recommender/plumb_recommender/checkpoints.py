@@ -1,7 +1,7 @@
 """Loads, saves and deletes checkpoints. None is overwritten before it has been read."""
 
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -11,71 +11,28 @@ from msgspec.structs import replace
 
 from plumb_common.kube.client import JSON_PATCH, Client
 from plumb_common.kube.errors import ApiError, MissingCrdError
-from plumb_common.objects.meta import Ref, Resource
-from plumb_common.objects.vpa import VPA
+from plumb_common.objects.meta import Resource
 from plumb_common.runtime.tasks import Pacer
-from plumb_common.store import Store
+from plumb_recommender.model.catalogue import Catalogue
 from plumb_recommender.model.checkpoint import (
     CHECKPOINT,
     CHECKPOINT_ENTRIES,
     STATE_ANNOTATION,
     USAGE_HISTORY,
-    USAGE_HISTORY_ENTRIES,
     CheckpointEntry,
     checkpoint_names,
-    decode_checkpoint,
     encode_checkpoint,
     resource_for,
 )
 from plumb_recommender.model.expiry import expired_containers, expired_parts
 from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.resumption import restore, state_of
+from plumb_recommender.model.resumption import load_checkpoint, state_of
 from plumb_recommender.model.schedule import Schedule
 from plumb_recommender.model.tracked import History, Tracked
 
 log = structlog.get_logger()
 
 _MOST_SINGLE_READS = 50
-
-
-class Catalogue:
-    """Which checkpoints exist, by autoscaler. A watch keeps it; their contents are not cached."""
-
-    def __init__(self) -> None:
-        self.store = Store(CHECKPOINT_ENTRIES)
-        self.own_store = Store(USAGE_HISTORY_ENTRIES, optional=True)
-        self.stores = self.store, self.own_store
-        self._names: dict[tuple[str, str], tuple[str, ...]] = {}
-        self._own_names: dict[Ref, set[str]] = {}
-        self.store.subscribe(self._index)
-        self.own_store.subscribe(self._index_own)
-
-    def names_for(self, tracked: Tracked, resource: Resource) -> Iterable[str]:
-        key = tracked.key
-        if resource is USAGE_HISTORY:
-            return self._own_names.get(key, ())
-        return self._names.get((key.namespace, key.name), ()) if key.kind == VPA.kind else ()
-
-    def entry(self, tracked: Tracked, name: str) -> CheckpointEntry | None:
-        store = self.store if _resource_of(tracked) is CHECKPOINT else self.own_store
-        return store.get(tracked.key.namespace, name)
-
-    def _index_own(self, old: CheckpointEntry | None, new: CheckpointEntry | None) -> None:
-        if old:
-            self._own_names[owner := _owner(old)].remove(old.name)
-            if not self._own_names[owner]:
-                del self._own_names[owner]
-        if new:
-            self._own_names.setdefault(_owner(new), set()).add(new.name)
-
-    def _index(self, old: CheckpointEntry | None, new: CheckpointEntry | None) -> None:
-        if old:
-            owner = old.namespace, old.autoscaler
-            if others := tuple(name for name in self._names.pop(owner) if name != old.name):
-                self._names[owner] = others
-        if new:
-            owner = new.namespace, new.autoscaler
-            self._names[owner] = (*self._names.get(owner, ()), new.name)
 
 
 class Checkpoints:
@@ -103,13 +60,13 @@ class Checkpoints:
     async def _load(self, batch: Sequence[Tracked], resource: Resource) -> None:
         wanted: dict[tuple[str, str], Tracked] = {}
         for tracked in batch:
-            names = self._catalogue.names_for(tracked, resource)
+            names = self._catalogue.names_for(tracked.key, resource)
             wanted |= {(tracked.key.namespace, name): tracked for name in names}
         pacer = Pacer()
         async for body in self._bodies(resource, list(wanted)):
             entry = CHECKPOINT_ENTRIES.decode(body)
             owner = wanted.get((entry.namespace, entry.name))
-            if owner and _owner(entry) == owner.key:
+            if owner and entry.owner == owner.key:
                 holder = self._fleet.part(owner, entry.part)
                 if not self._fleet.history(holder, entry.container).checkpoint:
                     self._restore(holder, entry, body)
@@ -132,18 +89,7 @@ class Checkpoints:
 
     def _restore(self, tracked: Tracked, entry: CheckpointEntry, body: bytes | msgspec.Raw) -> None:
         history = self._fleet.history(tracked, entry.container)
-        history.checkpoint = entry.name
-        try:
-            checkpoint = decode_checkpoint(body, time.time())
-        except ValueError as error:
-            history.state = replace(history.state, rebuilding=True)
-            fields = {"namespace": entry.namespace, "name": entry.name, "error": str(error)}
-            log.warning("Cannot read a checkpoint; its history starts again", **fields)
-            return
-        first = self._fleet.histories.totals["first"][history.row]
-        # Otherwise it is this very history, from a write whose answer was lost.
-        if not first or int(first) != checkpoint.history.first_sample:
-            restore(self._fleet.histories, history, checkpoint)
+        if checkpoint := load_checkpoint(self._fleet.histories, history, entry, body, time.time()):
             self._schedule.saved(history, checkpoint.history.sample_count, checkpoint.updated)
 
     async def save(self, tracked: Tracked, container: str, *, urgent: bool) -> bool:
@@ -152,7 +98,7 @@ class Checkpoints:
         if history is None:
             return False
         if history.checkpoint:
-            entry = self._catalogue.entry(tracked, history.checkpoint)
+            entry = self._entry_of(tracked, history)
             try:
                 return await self._write(
                     tracked, container, history.checkpoint, entry, urgent, new=False
@@ -189,16 +135,12 @@ class Checkpoints:
         *,
         new: bool,
     ) -> bool:
-        history, now, namespace = (
-            tracked.histories.get(container),
-            time.time(),
-            tracked.key.namespace,
-        )
+        history, now = tracked.histories.get(container), time.time()
         if history is None:
             return False
         snapshot, kills = self._fleet.histories.snapshot(history.row), history.kills
         state = replace(state_of(self._fleet.histories, tracked, container), flags=self._flags)
-        resource, (_, kind, owner) = _resource_of(tracked), tracked.key
+        resource, (namespace, kind, owner) = _resource_of(tracked), tracked.key
         body = encode_checkpoint(name, owner, container, snapshot, state, now, kind, tracked.part)
         if new:
             await self._client.request("POST", resource.path(namespace), body, urgent=urgent)
@@ -227,7 +169,7 @@ class Checkpoints:
             await pacer.breathe()
         orphans = [
             entry
-            for store in self._catalogue.stores
+            for store in self._catalogue.stores.values()
             for entry in store
             if cluster.scope.includes(entry.namespace)
             and entry.kind in cluster.autoscaler_stores  # A later release may know more kinds.
@@ -238,8 +180,12 @@ class Checkpoints:
         for entry in orphans:
             await self._delete(entry, unless_owned=True)
 
+    def _entry_of(self, tracked: Tracked, history: History) -> CheckpointEntry | None:
+        store = self._catalogue.stores[_resource_of(tracked)]
+        return store.get(tracked.key.namespace, history.checkpoint)
+
     def _entries_of(self, tracked: Tracked, history: History) -> list[CheckpointEntry]:
-        entry = self._catalogue.entry(tracked, history.checkpoint)
+        entry = self._entry_of(tracked, history)
         return [entry] if entry and _is_of(entry, tracked) else []
 
     async def _delete(self, entry: CheckpointEntry, *, unless_owned: bool) -> None:
@@ -264,12 +210,8 @@ def _resource_of(tracked: Tracked) -> Resource:
     return resource_for(tracked.key.kind, tracked.part)
 
 
-def _owner(entry: CheckpointEntry) -> Ref:
-    return Ref(entry.namespace, entry.kind, entry.autoscaler)
-
-
 def _is_of(entry: CheckpointEntry, tracked: Tracked) -> bool:
-    return _owner(entry) == tracked.key and entry.part == tracked.part
+    return entry.owner == tracked.key and entry.part == tracked.part
 
 
 def _patch(body: dict[str, Any], *, annotated: bool) -> list[dict[str, Any]]:

@@ -8,8 +8,8 @@ from plumb_common.objects.vparec import VPARECS
 from plumb_common.runtime.service import Service, run_as_leader, run_service
 from plumb_common.runtime.tasks import background
 from plumb_common.store import Store
-from plumb_recommender.checkpoints import Catalogue
 from plumb_recommender.flags import RecommenderFlags
+from plumb_recommender.model.catalogue import Catalogue
 from plumb_recommender.model.kills import EVICTIONS, EVICTIONS_SELECTOR
 from plumb_recommender.namespaces.keeper import Keeper
 from plumb_recommender.relay import Relay
@@ -22,7 +22,7 @@ async def serve(service: Service[RecommenderFlags]) -> None:
     catalogue, evictions = Catalogue(), Store(EVICTIONS)
     vparecs = Store(VPARECS, optional=True)
     extra: tuple[Informer[Any], ...] = (
-        *(Informer(client, store, namespace, shard=shard) for store in catalogue.stores),
+        *(Informer(client, store, namespace, shard=shard) for store in catalogue.stores.values()),
         Informer(client, vparecs, namespace, shard=shard),
         Informer(client, evictions, namespace, EVICTIONS_SELECTOR, shard),
     )

@@ -20,10 +20,11 @@ from plumb_common.objects.meta import Ref
 from plumb_common.runtime.service import Service
 from plumb_common.runtime.tasks import Pacer, background, wait_for_event
 from plumb_common.store import Store
-from plumb_recommender.checkpoints import Catalogue, Checkpoints
+from plumb_recommender.checkpoints import Checkpoints
 from plumb_recommender.flags import RecommenderFlags, Storage
 from plumb_recommender.model import schedule
 from plumb_recommender.model.advice import Advice
+from plumb_recommender.model.catalogue import Catalogue
 from plumb_recommender.model.fleet import Fleet
 from plumb_recommender.model.kills import Eviction
 from plumb_recommender.model.parameters import shaping_arguments

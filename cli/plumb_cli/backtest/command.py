@@ -2,11 +2,12 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 
 from plumb_cli import options
+from plumb_cli.options import optional
 from plumb_common.model import UpdateMode
 from plumb_common.settings import Goal
 from plumb_common.times import MINUTE, format_duration
@@ -20,10 +21,6 @@ class Contender(StrEnum):
     KRR = "krr"
 
 
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, show_default=False)
-
-
 def _choice(help: str) -> Any:
     return typer.Option(help=help, case_sensitive=False)
 
@@ -34,15 +31,15 @@ def backtest(
         typer.Argument(help="CSV, or gzip of it, with timestamp,workload,cpu,memory."),
     ] = None,
     example: Annotated[bool, typer.Option("--example", help="Use generated usage.")] = False,
-    prometheus: Annotated[str, _text("URL", "Read usage from this Prometheus.")] = "",
+    prometheus: Annotated[str, optional("URL", "Read usage from this Prometheus.")] = "",
     namespace: Annotated[
-        str, typer.Option("--namespace", "-n", metavar="NAME", help="Read only this namespace.")
+        str, optional("NAME", "Read only this namespace.", "--namespace", "-n")
     ] = "",
     all_namespaces: Annotated[
         bool, typer.Option("--all-namespaces", "-A", help="Read them all, as by default.")
     ] = False,
     history_length: Annotated[str, typer.Option(metavar="TIME", help="Read this far back.")] = "8d",
-    prometheus_bearer_token_file: Annotated[str, _text("FILE", "Its bearer token.")] = "",
+    prometheus_bearer_token_file: Annotated[str, optional("FILE", "Its bearer token.")] = "",
     prometheus_insecure: Annotated[
         bool, typer.Option("--prometheus-insecure", help="Do not verify its certificate.")
     ] = False,
@@ -53,9 +50,9 @@ def backtest(
         bool, typer.Option("--by-workload", help="Also score each workload.")
     ] = False,
     requests: Annotated[
-        Path | None, _text("FILE", "Write one algorithm's request at each input row, as CSV.")
+        Path | None, optional("FILE", "Write one algorithm's request at each input row, as CSV.")
     ] = None,
-    html: Annotated[Path | None, _text("FILE", "Write a page with plots.")] = None,
+    html: Annotated[Path | None, optional("FILE", "Write a page with plots.")] = None,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Replay past usage through the recommender and updater, and compare algorithms.
@@ -73,10 +70,10 @@ def backtest(
 
     from plumb_cli.backtest import files, view
     from plumb_cli.backtest.example import example_trace
-    from plumb_cli.backtest.report import html_report
+    from plumb_cli.backtest.page import backtest_page
     from plumb_cli.backtest.run import run
     from plumb_cli.backtest.trace import TraceError
-    from plumb_cli.output import show, warn
+    from plumb_cli.output import fail, show, warn
 
     try:
         if prometheus:
@@ -92,7 +89,7 @@ def backtest(
         else:
             trace = files.read_trace(file) if file else example_trace()
     except TraceError as error:
-        _fail(str(error))
+        fail(str(error))
     for names in trace.look_alikes():
         warn(f"warning: {' and '.join(map(ascii, names))} are scored as separate workloads")
     if Contender.ADAPTIVE in algorithms and trace.step > _COARSEST_STEP:
@@ -108,23 +105,17 @@ def backtest(
         if requests:
             files.write_requests(requests, trace, outcomes[0].requests)
         if html:
-            page = html_report(trace, outcomes, view.headline(trace, mode, goal))
+            page = backtest_page(trace, outcomes, view.headline(trace, mode, goal))
             html.write_text(page, encoding="utf-8")
     except OSError as error:
-        _fail(f"cannot write {error.filename or 'the result'}: {error.strerror}")
+        fail(f"cannot write {error.filename or 'the result'}: {error.strerror}")
 
 
-def _check_destinations(file: Path | None, *destinations: Path | None) -> None:
-    taken = [file.resolve()] if file else []
-    for path in filter(None, destinations):
+def _check_destinations(file: Path | None, requests: Path | None, html: Path | None) -> None:
+    options.check_writable(requests, "--requests")
+    options.check_writable(html, "--html")
+    taken = []
+    for path in filter(None, (file, requests, html)):
         if path.resolve() in taken:
             raise typer.BadParameter(f"{path} is given twice, and would be overwritten")
-        if path.is_dir() or not path.parent.is_dir():
-            raise typer.BadParameter(f"{path} is not a file in an existing folder")
         taken.append(path.resolve())
-
-
-def _fail(message: str) -> NoReturn:
-    from plumb_cli.connection import fail  # It takes a second to import.
-
-    fail(message)

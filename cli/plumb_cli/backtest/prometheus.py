@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from plumb_cli.backtest.trace import Trace, TraceError
-from plumb_cli.options import parse_options
+from plumb_cli.options import flag_values
 from plumb_common.times import DAY
 from plumb_recommender.model.table import Floats
 from plumb_recommender.prometheus.client import Prometheus, PrometheusError
@@ -23,7 +23,7 @@ def read_prometheus(namespace: str, **given: str) -> Trace:
 
     Keywords are the recommender's flags, spelled as a user would.
     """
-    flags = parse_options(PrometheusFlags, history_resolution="5m", **given)
+    flags = PrometheusFlags(**flag_values(PrometheusFlags, history_resolution="5m", **given))
     if flags.history_length > _LONGEST_HISTORY:
         raise TraceError("--history-length can be at most 1y")
     return asyncio.run(_read(flags, namespace, time.time()))

@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from rich.console import Console
-from rich.progress import Progress
-
 from plumb_cli.backtest.krr import krr_requests
 from plumb_cli.backtest.replay import Replay
 from plumb_cli.backtest.scores import Scores, Tally
 from plumb_cli.backtest.trace import Trace
+from plumb_cli.output import progress
 from plumb_common.model import UpdateMode
 from plumb_common.quantity import RESOURCES
 from plumb_common.settings import Algorithm, Goal, RecommendingSettings
@@ -39,10 +37,8 @@ def run(trace: Trace, algorithm: str, mode: UpdateMode, goal: Goal = Goal.BALANC
         requests = krr_requests(trace)
     else:
         replay = Replay(trace, RecommendingSettings(Algorithm(algorithm), goal), mode)
-        console = Console(stderr=True)
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            task = progress.add_task(algorithm, total=int(trace.lengths.max()))
-            requests = replay.run(partial(progress.advance, task))
+        with progress(algorithm, int(trace.lengths.max())) as advance:
+            requests = replay.run(partial(advance, 1))
         if algorithm == Algorithm.ADAPTIVE:
             learner, in_place = replay.advice.fleet.histories.adaptive, [mode.resizes] * 2
             why = {row: reasons(learner, row, in_place) for row in range(len(trace.workloads))}

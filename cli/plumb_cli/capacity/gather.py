@@ -1,11 +1,14 @@
 """Reads what `plumb capacity` reports on."""
 
 import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from plumb_cli.capacity.view import capacity_result
-from plumb_cli.connection import load, load_if_allowed
+from plumb_cli.installation import find_installation
 from plumb_cli.output import Result, warn
-from plumb_common.capacity.flags import CapacityFlags
+from plumb_cli.reading import load, load_if_allowed
 from plumb_common.capacity.supply import Supply
 from plumb_common.kube.capacity import status_informer
 from plumb_common.kube.client import Client
@@ -15,7 +18,11 @@ from plumb_common.objects.quota import QUOTAS
 from plumb_common.store import Store
 
 
-async def gather(client: Client, flags: CapacityFlags, namespace: str, selector: str) -> Result:
+async def gather(client: Client, given: Mapping[str, Any], namespace: str, selector: str) -> Result:
+    """`given` are the capacity flags that replace the installed ones."""
+    installation = await find_installation(client)
+    sizer = installation.sizer_for(namespace)
+    flags = replace(sizer.flags, **given)
     supply, quotas = Supply(flags), Store(QUOTAS)
     await load(Informer(client, supply.nodes))
     selected = None
@@ -37,4 +44,5 @@ async def gather(client: Client, flags: CapacityFlags, namespace: str, selector:
     now = time.time()
     if supply.status and not supply.status_is_fresh(now):
         warn(f"warning: {status} is out of date, and was ignored. Is Cluster Autoscaler running?")
-    return capacity_result(flags, supply.survey(now), list(quotas), selected)
+    notes = list(installation.notes_on(sizer))
+    return capacity_result(flags, supply.survey(now), list(quotas), selected, notes)

@@ -32,6 +32,7 @@ def capacity_result(
     survey: Survey,
     quotas: Sequence[Quota],
     selected_nodes: Collection[str] | None,
+    notes: Sequence[str],
 ) -> Result:
     rows = [
         _row(survey, group)
@@ -45,8 +46,9 @@ def capacity_result(
         "ungroupedNodes": len(survey.ungrouped),
         "groups": [_group_document(row) for row in rows],
         "quotas": [_quota_document(quota) for quota in quotas if quota.hard],
+        "notes": list(notes),
     }
-    return Result(document, _records(rows), list(_page(flags, survey, rows, quotas)))
+    return Result(document, _records(rows), [*_page(flags, survey, rows, quotas), *notes])
 
 
 def _row(survey: Survey, group: NodeGroup) -> GroupRow:

@@ -10,7 +10,7 @@ from rich.live import Live
 from plumb_cli.demo import view
 from plumb_cli.demo.observe import OOM_KILLED, Observer, State
 from plumb_cli.demo.workloads import NAMESPACE, WORKLOADS
-from plumb_cli.output import WIDTH
+from plumb_cli.output import fitted_console
 from plumb_cli.sandbox.session import check_running, start_plumb
 from plumb_sandbox import Sandbox, SandboxError, Service
 
@@ -18,8 +18,7 @@ _PATIENCE = 120
 
 
 async def play() -> None:
-    console = Console(highlight=False, markup=False)
-    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    console = fitted_console()
     console.print("Starting a real Kubernetes control plane and Plumb's three services.")
     console.print("Nodes and usage are simulated, and seconds stand in for days.", style="bold")
     async with Sandbox() as sandbox:

@@ -1,11 +1,12 @@
 """Checks the autoscalers: against each other, against HPAs, and for what they report."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
-from plumb_cli.connection import load, load_if_allowed
 from plumb_cli.doctor.findings import Finding, Subject, failed, ok, warning
+from plumb_cli.reading import load
 from plumb_common.cluster import Cluster
+from plumb_common.conditions import Condition
 from plumb_common.kube.informer import Informer
 from plumb_common.model import ANY_CONTAINER, Autoscaler, UpdateMode
 from plumb_common.objects.hpa import HPAS, Hpa
@@ -15,6 +16,7 @@ from plumb_common.settings import PREFIX
 from plumb_common.store import Store
 from plumb_recommender.model import conditions as recommender
 from plumb_recommender.namespaces.wishes import ENABLED_LABEL, wish_of
+from plumb_updater.decide import Reason
 from plumb_updater.decide import conditions as updater
 from plumb_updater.decide.backoff import UPDATE_BACKOFF
 
@@ -27,6 +29,8 @@ _TROUBLE = (
     updater.CAPPED_TO_FIT,
     UPDATE_BACKOFF,
 )
+# The user has asked for these waits, and they end by themselves.
+_CHOSEN_WAITS = (Reason.OUTSIDE_WINDOW, Reason.RUNNING_JOB)
 _LONGEST_SILENCE = 120.0
 
 
@@ -59,7 +63,6 @@ async def overlaps(subject: Subject) -> AsyncIterator[Finding]:
 async def hpas(subject: Subject) -> AsyncIterator[Finding]:
     cluster, store = subject.cluster, Store(HPAS)
     await load(Informer(subject.client, store, subject.namespace))
-    await load_if_allowed(Informer(subject.client, cluster.namespaces))  # They hold settings.
     by_target: dict[Ref, list[Hpa]] = {}
     for hpa in store:
         by_target.setdefault(hpa.target, []).append(hpa)
@@ -113,13 +116,21 @@ async def conditions(subject: Subject) -> AsyncIterator[Finding]:
                 f"{autoscaler.key} has no status, so no recommender has seen it",
                 f"Check that the recommender {', '.join(autoscaler.recommenders)} runs",
             )
-        for found in autoscaler.conditions:
-            # A held group has both conditions, with one message.
-            illegal = found.reason == "Illegal" and not autoscaler.condition(updater.UPDATE_BLOCKED)
-            unread = found.type == recommender.FETCHING_HISTORY and found.reason != "Pending"
-            if illegal or (found.holds and (unread or found.type in _TROUBLE)):
-                yield warning(
-                    f"{autoscaler.key}: {found.type}: {found.message}",
-                    f"See `plumb explain -n {autoscaler.namespace} {autoscaler.label}`",
-                )
+        for found in _troubles(autoscaler):
+            yield warning(
+                f"{autoscaler.key}: {found.type}: {found.message}",
+                f"See `plumb explain -n {autoscaler.namespace} {autoscaler.label}`",
+            )
     yield ok(f"No autoscaler reports trouble ({len(autoscalers)} checked)")
+
+
+def _troubles(autoscaler: Autoscaler) -> Iterator[Condition]:
+    blocked = autoscaler.condition(updater.UPDATE_BLOCKED)
+    for found in autoscaler.conditions:
+        if found.reason == "Illegal":
+            if not blocked or blocked.reason in _CHOSEN_WAITS:  # Else both name one cause.
+                yield found
+        elif found.holds and found.reason not in _CHOSEN_WAITS:
+            unread = found.type == recommender.FETCHING_HISTORY and found.reason != "Pending"
+            if unread or found.type in _TROUBLE:
+                yield found

@@ -5,20 +5,14 @@ from typing import Annotated
 import typer
 
 from plumb_cli import options
+from plumb_cli.options import optional
 
 
 def doctor(
     kubeconfig: options.Kubeconfig = "",
     context: options.Context = "",
     namespace: Annotated[
-        str,
-        typer.Option(
-            "--namespace",
-            "-n",
-            metavar="NAME",
-            help="Check only this namespace's autoscalers.",
-            show_default=False,
-        ),
+        str, optional("NAME", "Check only this namespace's autoscalers.", "--namespace", "-n")
     ] = "",
     all_namespaces: Annotated[
         bool, typer.Option("--all-namespaces", "-A", help="Check them all, as by default.")

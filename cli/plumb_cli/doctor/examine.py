@@ -4,15 +4,14 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 
-from plumb_cli.connection import fail, load, load_if_allowed
 from plumb_cli.doctor import autoscalers, katalyst, permissions, platform, services, webhook
 from plumb_cli.doctor.findings import Check, Finding, Status, Subject, forbidden
 from plumb_cli.installation import Installation, find_installation
+from plumb_cli.reading import load, load_autoscalers, load_namespaces
 from plumb_common.cluster import Cluster
 from plumb_common.kube.client import Client
 from plumb_common.kube.errors import ApiError
 from plumb_common.kube.informer import Informer
-from plumb_common.objects.namespace import NAMESPACES
 from plumb_common.settings import Settings
 from plumb_common.shard import Shard
 
@@ -36,21 +35,11 @@ CHECKS: Mapping[str, Check] = {
 
 async def examine(client: Client, namespace: str = "") -> dict[str, list[Finding]]:
     installation = await find_installation(client, upstream_too=True)
-    if namespace and await _is_missing(client, namespace):
-        fail(f"there is no namespace {namespace}. Choose another with -n, or leave that out.")
     snapshot = await _snapshot(client, installation, namespace)
     outside = await services.runs_outside(client, installation)
     subject = Subject(client, installation, namespace, snapshot, outside)
     results = await asyncio.gather(*(_run(check, subject) for check in CHECKS.values()))
     return dict(zip(CHECKS, results, strict=True))
-
-
-async def _is_missing(client: Client, namespace: str) -> bool:
-    try:
-        await client.get(NAMESPACES.resource.path(name=namespace))
-    except ApiError as error:
-        return error.not_found
-    return False
 
 
 async def _snapshot(
@@ -59,8 +48,8 @@ async def _snapshot(
     flags = installation.updaters[0].flags
     cluster = Cluster(Settings.from_flags(flags), replace(flags.scope, shard=Shard()))
     try:
-        for store in cluster.autoscaler_stores.values():
-            await (load_if_allowed if store.optional else load)(Informer(client, store, namespace))
+        await load_namespaces(client, cluster, namespace)
+        await load_autoscalers(client, cluster, namespace)
         targeted = {found.target.kind for found in cluster.autoscalers() if found.target}
         stores = (each for kind, each in cluster.workloads.items() if kind in targeted)
         await load(*(Informer(client, each, namespace) for each in stores))

@@ -2,12 +2,9 @@
 
 from collections.abc import AsyncIterator, Iterator
 
-import msgspec
-
-from plumb_cli.connection import load, load_if_allowed
 from plumb_cli.doctor.findings import Finding, Subject, failed, ok, warning
-from plumb_cli.doctor.platform import APPLY_CRDS, CRDS
-from plumb_cli.installation import served_resources
+from plumb_cli.doctor.platform import APPLY_CRDS, crd_versions
+from plumb_cli.reading import is_served, load, load_if_allowed
 from plumb_common.cluster import Cluster
 from plumb_common.kube.informer import Informer
 from plumb_common.model import Autoscaler
@@ -22,7 +19,6 @@ from plumb_recommender.model.katalyst import ownership_problem
 
 async def katalyst(subject: Subject) -> AsyncIterator[Finding]:
     client, cluster = subject.client, subject.cluster
-    await load_if_allowed(Informer(client, cluster.namespaces))  # They hold settings.
     autoscalers = list(cluster.autoscalers())
     kvpas = [each for each in autoscalers if each.katalyst]
     per_pod = [
@@ -31,7 +27,7 @@ async def katalyst(subject: Subject) -> AsyncIterator[Finding]:
         if cluster.settings_of(each).general.granularity is Granularity.POD
     ]
     for resource, users in ((VPAREC, kvpas), (USAGE_HISTORY, kvpas or per_pod)):
-        if users and resource.plural not in await served_resources(client, resource.api_version):
+        if users and not await is_served(client, resource):
             yield failed(f"{resource.kind} is not served, and {users[0].key} needs it", APPLY_CRDS)
     vparecs = Store(VPARECS, optional=True)
     await (load if kvpas else load_if_allowed)(Informer(client, vparecs, subject.namespace))
@@ -70,6 +66,5 @@ def _of_kvpa(cluster: Cluster, kvpa: Autoscaler, *, answered: bool) -> Iterator[
 
 
 async def _stored_version(subject: Subject) -> str:
-    group = KVPA.api_version.partition("/")[0]
-    crd = msgspec.json.decode(await subject.client.get(CRDS.path(name=f"{KVPA.plural}.{group}")))
-    return next(f"{group}/{each['name']}" for each in crd["spec"]["versions"] if each["storage"])
+    versions = await crd_versions(subject.client, KVPA)
+    return next(name for name, version in versions.items() if version["storage"])

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import msgspec
 
 from plumb_admission.flags import AdmissionFlags
+from plumb_cli.deployments import Deployed
 from plumb_cli.doctor.findings import UPGRADE, Finding, Subject, failed, ok
 from plumb_cli.doctor.webhook import CONFIGURATIONS, SECRETS
-from plumb_cli.installation import Deployed, Service, watched_lease
+from plumb_cli.installation import Service
+from plumb_cli.leases import election_lease, status_lease, watched_lease
 from plumb_common.cluster import Cluster
 from plumb_common.kube.client import Client
 from plumb_common.objects.kvpa import KVPA
@@ -61,18 +63,21 @@ def _of_every_service(service: Service[ServiceFlags]) -> Iterator[Permission]:
         yield from _may("list watch", sizing.fit.supply.statuses.kind.resource, *status)
     for store in stores:
         yield from _may("list watch", store.kind.resource, flags.vpa_object_namespace)
-    if isinstance(flags, ElectedServiceFlags):
-        for resource in (VPA, KVPA):
-            yield from _may("patch", resource, flags.vpa_object_namespace, part="status")
-        if flags.leader_elect:
-            namespace = flags.leader_elect_resource_namespace or service.home
-            lease = flags.scope.shard.lease_name(flags.leader_elect_resource_name)
-            yield from _may("get patch", LEASES, namespace, lease)
-            yield from _may("create list" if flags.shards > 1 else "create", LEASES, namespace)
+
+
+def _of_elected(service: Service[ElectedServiceFlags]) -> Iterator[Permission]:
+    flags = service.flags
+    for resource in (VPA, KVPA):
+        yield from _may("patch", resource, flags.vpa_object_namespace, part="status")
+    if flags.leader_elect:
+        lease = election_lease(service)
+        yield from _may("get patch", LEASES, *lease)
+        yield from _may("create list" if flags.shards > 1 else "create", LEASES, lease.namespace)
 
 
 def _of_recommender(service: Service[RecommenderFlags]) -> Iterator[Permission]:
     flags, scope = service.flags, service.flags.vpa_object_namespace
+    yield from _of_elected(service)
     yield from _may("get create patch delete", VPA, scope)
     for resource in (CHECKPOINT, USAGE_HISTORY):
         yield from _may("get list watch create patch delete", resource, scope)
@@ -90,6 +95,7 @@ def _of_recommender(service: Service[RecommenderFlags]) -> Iterator[Permission]:
 
 def _of_updater(service: Service[UpdaterFlags]) -> Iterator[Permission]:
     scope = service.flags.vpa_object_namespace
+    yield from _of_elected(service)
     yield from _may("get patch", PODS.resource, scope)
     yield from _may("create", PODS.resource, scope, part="eviction")
     yield from _may("patch", PODS.resource, scope, part="resize")
@@ -102,8 +108,7 @@ def _of_webhook(service: Service[AdmissionFlags]) -> Iterator[Permission]:
     flags = service.flags
     verbs = "list watch create patch" if flags.register_webhook else "list watch"
     yield from _may(verbs, CONFIGURATIONS, name=flags.webhook_config_name)
-    namespace = flags.status_lease_namespace or service.home
-    yield from _may("create patch", LEASES, namespace, flags.status_lease_name)
+    yield from _may("create patch", LEASES, *status_lease(service))
     if service.deployed and service.deployed.certificate is None:
         yield from _may("get create patch", SECRETS, service.home, flags.tls_secret_name)
 

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from plumb_cli.doctor.findings import Finding, Subject, failed, ok, warning
-from plumb_cli.installation import served_resources
+from plumb_cli.reading import can_resize, served_resources
+from plumb_common.kube.client import Client
 from plumb_common.kube.errors import ApiError
 from plumb_common.model import Autoscaler, UpdateMode
 from plumb_common.objects.meta import Resource, Wire, group_path
@@ -16,7 +17,7 @@ from plumb_common.objects.vpa import VPA
 from plumb_common.times import MINUTE, format_duration
 from plumb_recommender.model.checkpoint import CHECKPOINT
 
-CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions", "", namespaced=False)
+_CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions", "", namespaced=False)
 APPLY_CRDS = "kubectl apply --server-side --force-conflicts -f charts/plumb/crds/"
 _STALE_USAGE = 5 * MINUTE
 
@@ -38,14 +39,19 @@ async def crds(subject: Subject) -> AsyncIterator[Finding]:
         return
     if f"{VPA.plural}/status" not in served:
         yield failed(f"The CRD of {VPA.kind} is too old: it has no /status", APPLY_CRDS)
-    group, _, version = VPA.api_version.partition("/")
-    crd = msgspec.json.decode(await subject.client.get(CRDS.path(name=f"{VPA.plural}.{group}")))
-    [schema] = (v["schema"] for v in crd["spec"]["versions"] if v["name"] == version)
+    schema = (await crd_versions(subject.client, VPA))[VPA.api_version]["schema"]
     modes = _property(schema["openAPIV3Schema"], "spec", "updatePolicy", "updateMode").get("enum")
     if missing := [mode for mode in UpdateMode if modes and mode not in modes]:
         message = f"The CRD of {VPA.kind} is old: it refuses updateMode {', '.join(missing)}"
         yield warning(message, APPLY_CRDS)
     yield ok("Autoscalers and checkpoints are served, with every update mode")
+
+
+async def crd_versions(client: Client, resource: Resource) -> dict[str, Any]:
+    """Return the versions in its CRD, by apiVersion."""
+    group = resource.api_version.partition("/")[0]
+    crd = msgspec.json.decode(await client.get(_CRDS.path(name=f"{resource.plural}.{group}")))
+    return {f"{group}/{version['name']}": version for version in crd["spec"]["versions"]}
 
 
 def _property(schema: dict[str, Any], *path: str) -> dict[str, Any]:
@@ -85,7 +91,7 @@ async def metrics(subject: Subject) -> AsyncIterator[Finding]:
 
 
 async def resize(subject: Subject) -> AsyncIterator[Finding]:
-    if "pods/resize" in await served_resources(subject.client, "v1"):
+    if await can_resize(subject.client):
         yield ok("The cluster serves pods/resize")
         return
     fix = "Upgrade to Kubernetes 1.33 or later, with InPlacePodVerticalScaling on"

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from plumb_admission.configuration import WEBHOOK_NAME
+from plumb_cli.deployments import RECOMMENDER, Deployed
 from plumb_cli.doctor.findings import (
     UPGRADE,
     Finding,
@@ -20,12 +21,13 @@ from plumb_cli.doctor.findings import (
     warning,
 )
 from plumb_cli.doctor.webhook import CONFIGURATIONS
-from plumb_cli.installation import (
-    RECOMMENDER,
-    Deployed,
-    Installation,
-    Service,
+from plumb_cli.installation import Installation, Service
+from plumb_cli.leases import (
+    LeaseName,
+    election_lease,
     last_renewal,
+    sees_webhook,
+    status_lease,
     watched_lease,
 )
 from plumb_common.kube.client import Client
@@ -40,7 +42,7 @@ from plumb_updater.flags import UpdaterFlags
 _CLOCK_SKEW = 15.0
 
 
-def logs_of(service: Service[Any]) -> str:
+def _logs_of(service: Service[Any]) -> str:
     if service.deployed is None:
         return f"Check that {service.program} runs, and read its logs"
     return f"See `kubectl -n {service.home} logs deployment/{service.deployed.name}`"
@@ -68,12 +70,10 @@ async def runs_outside(client: Client, installation: Installation) -> bool:
     """Whether something that has no Deployment keeps the webhook's Lease fresh."""
     if installation.deployments or installation.refusal:
         return False
-    updater = installation.updaters[0]
     try:
-        renewed = await last_renewal(client, *watched_lease(updater)) or 0
+        return await sees_webhook(client, installation.updaters[0])
     except ApiError:  # The check of Leases reports it.
         return False
-    return time.time() - renewed <= updater.flags.admission_controller_status_lease_timeout
 
 
 def _health(service: Service[Any]) -> Iterator[Finding]:
@@ -85,7 +85,7 @@ def _health(service: Service[Any]) -> Iterator[Finding]:
         yield failed(f"{found} is scaled to 0", fix)
     elif found.ready < found.replicas:
         message = f"{found} has {found.ready} of {found.replicas} replicas ready"
-        fix = f"{logs_of(service)} and `{kubectl} get events`"
+        fix = f"{_logs_of(service)} and `{kubectl} get events`"
         yield warning(message, fix) if found.ready else failed(message, fix)
     if service.flag_problem:
         yield warning(
@@ -122,34 +122,30 @@ async def leases(subject: Subject) -> AsyncIterator[Finding]:
         *installation.recommenders,
         *installation.updaters,
     ]
-    wanted: list[tuple[Service[Any], tuple[str, str], float]] = []
-    for service in elected:
-        if (flags := service.flags).leader_elect:
-            namespace = flags.leader_elect_resource_namespace or service.home
-            lease = namespace, flags.scope.shard.lease_name(flags.leader_elect_resource_name)
-            wanted.append((service, lease, flags.leader_elect_lease_duration + _CLOCK_SKEW))
+    wanted: list[tuple[Service[Any], LeaseName, float]] = [
+        (service, election_lease(service), service.flags.leader_elect_lease_duration + _CLOCK_SKEW)
+        for service in elected
+        if service.flags.leader_elect
+    ]
     if not installation.lacks(webhook):
-        lease = (
-            webhook.flags.status_lease_namespace or webhook.home,
-            webhook.flags.status_lease_name,
-        )
+        lease = status_lease(webhook)
         wanted.append((webhook, lease, updater.flags.admission_controller_status_lease_timeout))
         watches = updater.deployed and updater.flags.use_admission_controller_status
         if watches and watched_lease(updater) != lease:
             yield failed(
-                f"The webhook renews the Lease {'/'.join(lease)}, but the updater waits for "
-                f"{'/'.join(watched_lease(updater))}",
+                f"The webhook renews the Lease {lease}, but the updater waits for "
+                f"{watched_lease(updater)}",
                 "Make the updater's --admission-controller-status-lease-* flags name that Lease",
             )
     for holder, lease, patience in wanted:
-        renewed = await last_renewal(subject.client, *lease)
+        renewed = await last_renewal(subject.client, lease)
         age = int(time.time() - (renewed or 0))
         if age > patience:
             state = f"was last renewed {format_duration(age)} ago" if renewed else "has no holder"
             effect = "no pod is updated" if holder is webhook else f"no {holder.program} is at work"
-            yield failed(f"The Lease {'/'.join(lease)} {state}, so {effect}", logs_of(holder))
+            yield failed(f"The Lease {lease} {state}, so {effect}", _logs_of(holder))
     if wanted:
-        yield ok(f"Fresh: {', '.join(name for _, (_, name), _ in wanted)}")
+        yield ok(f"Fresh: {', '.join(lease.name for _, lease, _ in wanted)}")
     else:
         yield Finding(Status.NOT_NEEDED, "No installed service holds a Lease")
 

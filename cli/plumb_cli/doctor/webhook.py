@@ -12,8 +12,8 @@ import msgspec
 from plumb_admission.configuration import Webhook, ca_bundle_of, host_of
 from plumb_admission.tls.certificates import Identity
 from plumb_admission.tls.contexts import TlsOptions, handshake_problem
+from plumb_cli.deployments import DEFAULT_HOME
 from plumb_cli.doctor.findings import Finding, Status, Subject, failed, ok, warning
-from plumb_cli.installation import DEFAULT_HOME
 from plumb_common.kube.errors import ApiError
 from plumb_common.objects.meta import Resource, Wire
 from plumb_common.objects.pod_wire import PODS

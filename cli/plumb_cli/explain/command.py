@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from plumb_cli import options
+from plumb_cli.options import optional
 
 
 def explain(
@@ -18,18 +19,9 @@ def explain(
     ],
     name_after_kind: Annotated[str, typer.Argument(metavar="NAME", hidden=True)] = "",
     container: Annotated[
-        str,
-        typer.Option(
-            "--container",
-            "-c",
-            metavar="NAME",
-            help="Show this container only.",
-            show_default=False,
-        ),
+        str, optional("NAME", "Show this container only.", "--container", "-c")
     ] = "",
-    pod: Annotated[
-        str, typer.Option(metavar="NAME", help="Show this pod only.", show_default=False)
-    ] = "",
+    pod: Annotated[str, optional("NAME", "Show this pod only.")] = "",
     kubeconfig: options.Kubeconfig = "",
     context: options.Context = "",
     namespace: options.Namespace = "",
@@ -45,8 +37,6 @@ def explain(
         name = f"{name}/{name_after_kind}"
     connection = Connection(kubeconfig, context)
     explanation = connection.run(
-        lambda client: gather(
-            client, connection.namespace(namespace, everywhere=False), name, container, pod
-        )
+        lambda client: gather(client, connection.namespace(namespace), name, container, pod)
     )
     show(explain_result(explanation), output)

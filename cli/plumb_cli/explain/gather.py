@@ -1,26 +1,27 @@
 """Takes a snapshot of what the services see, and has their own code decide on it."""
 
 import asyncio
-import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from plumb_cli.connection import fail, load, load_if_allowed
+from plumb_cli.explain.budgets import BUDGETS
+from plumb_cli.explain.checkpoints import Stored, read_checkpoints, recorded_arguments, restore_all
 from plumb_cli.explain.derivation import Derivation, derive
 from plumb_cli.explain.naming import autoscaler_named
-from plumb_cli.explain.prospects import BUDGETS, Prospect, Updater
-from plumb_cli.explain.recommender import recommender_of
+from plumb_cli.explain.prospects import Prospect, Updater
 from plumb_cli.installation import (
     Installation,
     Service,
+    default_settings,
     find_installation,
-    last_renewal,
-    served_resources,
-    watched_lease,
+    given_arguments,
 )
+from plumb_cli.leases import sees_webhook
+from plumb_cli.output import fail
+from plumb_cli.reading import can_resize, load, load_autoscalers, load_if_allowed, load_namespaces
 from plumb_common.cluster import Cluster, Scope
 from plumb_common.gates import Gate
 from plumb_common.kube.capacity import fit_informers
@@ -29,17 +30,12 @@ from plumb_common.kube.errors import ApiError
 from plumb_common.kube.informer import Informer
 from plumb_common.kube.owners import OwnerResolver
 from plumb_common.model import Autoscaler
-from plumb_common.objects.namespace import NAMESPACES
 from plumb_common.parts import part_of
 from plumb_common.runtime.common_flags import ServiceFlags
-from plumb_common.settings import RecommendingSettings, Settings
 from plumb_common.sizing.context import SizingContext
 from plumb_common.store import Store
-from plumb_recommender.checkpoints import Catalogue, Checkpoints
-from plumb_recommender.flags import RecommenderFlags
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.schedule import Schedule
 from plumb_updater.decide import Outlook
 
 
@@ -56,21 +52,22 @@ async def gather(
     client: Client, namespace: str, name: str, container: str = "", pod: str = ""
 ) -> Explanation:
     named = Cluster()
-    for store in named.autoscaler_stores.values():
-        await (load_if_allowed if store.optional else load)(Informer(client, store, namespace))
+    await load_autoscalers(client, named, namespace)
     autoscaler = autoscaler_named(named, namespace, name)
-    installation = await find_installation(client)
-    recommender = await recommender_of(client, installation, autoscaler)
-    snapshot = _Snapshot(client, installation, recommender, autoscaler)
+    access, checkpoints = _Access(), []
+    if not _outside_recommender(autoscaler):
+        with access.optional("checkpoints, which hold the history"):
+            checkpoints = await read_checkpoints(client, autoscaler)
+    snapshot = _Snapshot(client, await find_installation(client), autoscaler, checkpoints, access)
     for found in named.autoscalers():
         snapshot.cluster.autoscaler_stores[found.key.kind].put(found)
     await snapshot.read_workloads()
     updater = await snapshot.updater()
     now = time.time()
-    containers = await snapshot.derivations(now, pod)
+    containers = snapshot.derivations(now, pod)
     pods = updater.prospects(autoscaler, now)
 
-    if container and not (autoscaler.katalyst and autoscaler.katalyst.outside_recommender):
+    if container and not _outside_recommender(autoscaler):
         names = ", ".join(sorted({each.container for each in containers})) or "none"
         containers = [each for each in containers if each.container == container]
         if not containers:
@@ -82,98 +79,100 @@ async def gather(
     return Explanation(autoscaler, now, containers, pods, list(snapshot.notes()))
 
 
-class _Snapshot:
-    def __init__(
-        self,
-        client: Client,
-        installation: Installation,
-        recommender: Service[RecommenderFlags],
-        autoscaler: Autoscaler,
-    ) -> None:
-        self._client = client
-        self._installation = installation
-        self._autoscaler = autoscaler
-        self._namespace = namespace = autoscaler.namespace
-        self._recommender = recommender
-        self._updater = min(installation.updaters, key=lambda s: not s.handles(namespace))
-        self._unread: set[str] = set()
-        fields = (field.name for field in dataclasses.fields(RecommendingSettings))
-        recommending = {name: getattr(self._recommender.flags, name) for name in fields}
-        defaults = dataclasses.replace(Settings.from_flags(self._updater.flags), **recommending)
-        self.cluster = Cluster(defaults, Scope(only=namespace))
-        self._sizing = SizingContext(self.cluster, self._updater.flags)
-        self._owners = OwnerResolver(client, self.cluster)
+def _outside_recommender(autoscaler: Autoscaler) -> str:
+    return autoscaler.katalyst.outside_recommender if autoscaler.katalyst else ""
 
-    async def _read(self, *informers: Informer[Any]) -> None:
+
+class _Access:
+    """Keeps the names of what the user may not read, and the explanation does without."""
+
+    def __init__(self) -> None:
+        self.unread: set[str] = set()
+
+    async def load(self, *informers: Informer[Any]) -> None:
         allowed = await asyncio.gather(*map(load_if_allowed, informers))
         denied = (informer for informer, may in zip(informers, allowed, strict=True) if not may)
-        self._unread.update(informer.store.kind.resource.plural for informer in denied)
-
-    def _here(self, *stores: Store[Any]) -> Iterator[Informer[Any]]:
-        return (Informer(self._client, store, self._namespace) for store in stores)
+        self.unread.update(informer.store.kind.resource.plural for informer in denied)
 
     @contextmanager
-    def _optional(self, what: str) -> Iterator[None]:
+    def optional(self, what: str) -> Iterator[None]:
         try:
             yield
         except ApiError as error:
             if not error.forbidden:
                 raise
-            self._unread.add(what)
+            self.unread.add(what)
+
+
+class _Snapshot:
+    def __init__(
+        self,
+        client: Client,
+        installation: Installation,
+        autoscaler: Autoscaler,
+        checkpoints: Sequence[Stored],
+        access: _Access,
+    ) -> None:
+        self._client = client
+        self._installation = installation
+        self._autoscaler = autoscaler
+        self._checkpoints = checkpoints
+        self._access = access
+        self._namespace = namespace = autoscaler.namespace
+        self._updater = installation.updater_for(namespace)
+        self._recommender = installation.recommender_for(namespace, autoscaler.recommenders)
+        self._recorded: tuple[str, ...] = ()
+        if not self._recommender.deployed:  # Or hidden, as from a team with one namespace.
+            self._recorded = recorded_arguments(checkpoints, time.time())
+            self._recommender = given_arguments(self._recommender, self._recorded)
+        defaults = default_settings(self._recommender.flags, self._updater.flags)
+        self.cluster = Cluster(defaults, Scope(only=namespace))
+        self._sizing = SizingContext(self.cluster, self._updater.flags)
+
+    def _here(self, *stores: Store[Any]) -> Iterator[Informer[Any]]:
+        return (Informer(self._client, store, self._namespace) for store in stores)
 
     async def read_workloads(self) -> None:
         cluster = self.cluster
         await load(*self._here(cluster.pods))
-        await self._read(*self._here(*cluster.workloads.values()))
-        with self._optional("the namespace's settings"):
-            path = NAMESPACES.resource.path(name=self._namespace)
-            cluster.namespaces.put(NAMESPACES.decode(await self._client.get(path)))
-        await self._owners.sweep()
+        await self._access.load(*self._here(*cluster.workloads.values()))
+        if not await load_namespaces(self._client, cluster, self._namespace):
+            self._access.unread.add("the namespace's settings")
+        await OwnerResolver(self._client, cluster).sweep()
 
     async def updater(self) -> Updater:
         client, cluster, service = self._client, self.cluster, self._updater
         flags, budgets, outlook = service.flags, Store(BUDGETS), Outlook()
         if self._autoscaler.acts:
-            await self._read(*self._here(*self._sizing.own_stores, budgets))
+            await self._access.load(*self._here(*self._sizing.own_stores, budgets))
             if cluster.settings_of(self._autoscaler).general.fit_to_cluster:
-                await self._read(*fit_informers(client, self._sizing.fit, self._namespace))
-                with self._optional("other namespaces' pods, which take room on nodes"):
+                await self._access.load(*fit_informers(client, self._sizing.fit, self._namespace))
+                with self._access.optional("other namespaces' pods, which take room on nodes"):
                     stores = cluster.pods, cluster.workloads["DaemonSet"]
                     await load(*(Informer(client, store) for store in stores))
             alive = True
             if flags.use_admission_controller_status:
-                with self._optional("the webhook's Lease"):
-                    age = time.time() - (await last_renewal(client, *watched_lease(service)) or 0)
-                    alive = age <= flags.admission_controller_status_lease_timeout
-            outlook = Outlook(alive, "pods/resize" in await served_resources(client, "v1"))
-        known_budgets = None if BUDGETS.resource.plural in self._unread else list(budgets)
+                with self._access.optional("the webhook's Lease"):
+                    alive = await sees_webhook(client, service)
+            outlook = Outlook(alive, await can_resize(client))
+        known_budgets = None if BUDGETS.resource.plural in self._access.unread else list(budgets)
         return Updater(self._sizing, flags, outlook, known_budgets, self._absence(service))
 
-    async def derivations(self, now: float, pod: str) -> list[Derivation]:
+    def derivations(self, now: float, pod: str) -> list[Derivation]:
         """Derive the shared sizes, or those of the pod if it has its own."""
-        if self._outside_recommender:
+        if _outside_recommender(self._autoscaler):
             return []
-        flags, catalogue = self._recommender.flags, Catalogue()
+        flags = self._recommender.flags
         per_vpa_config = flags.feature_gates.enabled(Gate.PER_VPA_CONFIG)
         fleet = Fleet(self.cluster, flags, per_vpa_config=per_vpa_config)
-        advice = Advice(fleet, fresh_for=0)
-        schedule = Schedule(advice, flags.recommender_interval, self._owners.problem_with)
-        tracked = fleet.track(self._autoscaler)
-        with self._optional("checkpoints, which hold the history"):
-            needs_own = self._autoscaler.katalyst or self._autoscaler.parts
-            await load(*self._here(*(catalogue.stores if needs_own else [catalogue.store])))
-            await Checkpoints(self._client, catalogue, fleet, schedule).load([tracked])
+        advice, tracked = Advice(fleet, fresh_for=0), fleet.track(self._autoscaler)
+        restore_all(fleet, tracked, self._checkpoints, now)
         fleet.sync(tracked)
         found = {each.container: each for each in derive(advice, tracked, now)}
         name = part_of(tracked.members[pod].pod) if pod in tracked.members else ""
         if (part := tracked.parts.get(name)) and (own := part.autoscaler.recommendation):
             found |= {d.container: d for d in derive(advice, part, now) if d.container in own}
         return list(found.values())
-
-    @property
-    def _outside_recommender(self) -> str:
-        katalyst = self._autoscaler.katalyst
-        return katalyst.outside_recommender if katalyst else ""
 
     def _absence(self, service: Service[ServiceFlags]) -> str:
         """Return why the service does nothing for this autoscaler, as far as is known."""
@@ -187,22 +186,15 @@ class _Snapshot:
 
     def notes(self) -> Iterator[str]:
         installation = self._installation
-        services: list[Service[ServiceFlags]] = [self._recommender, self._updater]
-        if outside := self._outside_recommender:
+        if outside := _outside_recommender(self._autoscaler):
             yield f"Its sizes come from the outside recommender {outside}."
-        if not installation.deployed:
-            why = "you may not list its" if installation.refusal else "it has no"
-            yield f"Plumb's default flags are assumed, since {why} Deployments."
-        elif read := [str(s.deployed) for s in services if s.deployed and not s.flag_problem]:
-            yield f"Flags are those of {' and '.join(read)}."
-        if recorded := self._recommender.recorded:
-            yield f"The checkpoint adds the recommender's {' '.join(recorded)}."
-        for service in services:
-            if service.flag_problem:
-                name = service.deployed or service.program
-                yield f"Default flags are assumed for {name}: {service.flag_problem}."
+        if not (installation.deployed or installation.refusal):
+            yield "Plumb's default flags are assumed, since it has no Deployments."
+        yield from installation.notes_on(self._recommender, self._updater)
+        if self._recorded:
+            yield f"The checkpoint adds the recommender's {' '.join(self._recorded)}."
         if absence := self._absence(self._recommender):
             assumed = "" if self._recommender.deployed else ", so its default flags are assumed"
             yield f"{absence}{assumed}."
-        if self._unread:
-            yield f"Left out, since you may not read them: {'; '.join(sorted(self._unread))}."
+        if unread := sorted(self._access.unread):
+            yield f"Left out, since you may not read them: {'; '.join(unread)}."

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from plumb_cli.connection import fail
+from plumb_cli.output import fail
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import Ref

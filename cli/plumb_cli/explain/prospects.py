@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from plumb_cli.explain.budgets import Budget
 from plumb_common.model import Autoscaler
-from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
 from plumb_common.objects.pod import Pod, Resources
-from plumb_common.objects.selectors import LabelSelector
 from plumb_common.ownership import ENABLE_ANNOTATION
 from plumb_common.sizing.context import SizingContext
 from plumb_common.times import format_duration
@@ -22,45 +21,6 @@ from plumb_updater.decide.sizes import size_in_force
 from plumb_updater.flags import UpdaterFlags
 
 HELD, NOTHING = "held", "nothing"
-
-
-class Budget(Record):
-    """A PodDisruptionBudget."""
-
-    namespace: str
-    name: str
-    selector: LabelSelector | None
-    disruptions_allowed: int
-
-    def refuses(self, pod: Pod) -> bool:
-        if self.selector is None or self.disruptions_allowed > 0:
-            return False
-        return all(requirement.matches(pod.labels) for requirement in self.selector.requirements)
-
-
-class _BudgetSpec(Wire):
-    selector: LabelSelector | None = None
-
-
-class _BudgetStatus(Wire):
-    disruptions_allowed: int = 0
-
-
-class _WireBudget(Wire):
-    metadata: ObjectMeta
-    spec: _BudgetSpec = _BudgetSpec()
-    status: _BudgetStatus = _BudgetStatus()
-
-
-def _to_budget(wire: _WireBudget) -> Budget:
-    meta = wire.metadata
-    return Budget(meta.namespace, meta.name, wire.spec.selector, wire.status.disruptions_allowed)
-
-
-BUDGETS = Kind(
-    Resource("policy/v1", "poddisruptionbudgets", "PodDisruptionBudget"),
-    decoder(_WireBudget, _to_budget),
-)
 
 
 @dataclass(frozen=True)
@@ -130,19 +90,19 @@ class Updater:
         why = verdict.need.message if verdict.need else ""
         if not (verdict.need or hold):
             why = _beyond_rescue(autoscaler, pod, proposal, now) or self._at_rest(proposal)
-        next, reason, held_by = NOTHING, "", ""
+        outcome, reason, held_by = NOTHING, "", ""
         if step and self.absence:
-            next, reason, held_by = HELD, "NoUpdater", self.absence
+            outcome, reason, held_by = HELD, "NoUpdater", self.absence
         elif isinstance(step, Action):
-            next = step.verb
+            outcome = step.verb
             why += f". Not in place: {step.why_not_in_place}" if step.why_not_in_place else ""
         elif hold:
-            next, reason, held_by = HELD, hold.reason, str(hold)
+            outcome, reason, held_by = HELD, hold.reason, str(hold)
         proposed = sizing.proposed if verdict.need else None
         adjustments = tuple(map(str, sizing.adjustments))
         current = size_in_force(pod)
         return Prospect(
-            pod.name, current, str(next), why, str(reason), held_by, proposed, adjustments
+            pod.name, current, str(outcome), why, str(reason), held_by, proposed, adjustments
         )
 
     def _at_rest(self, proposal: Proposal) -> str:

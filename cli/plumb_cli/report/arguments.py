@@ -2,10 +2,11 @@
 
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from typer import BadParameter
 
-from plumb_cli.options import parse_options
+from plumb_cli.options import check_writable, flag_values
 from plumb_cli.report.past import PastFlags
 from plumb_common.flags import declared_flags
 from plumb_common.objects.label_query import LabelQuery
@@ -22,27 +23,29 @@ def label_query(selector: str) -> LabelQuery:
         raise BadParameter(str(error), param_hint="--selector") from error
 
 
-def past_flags(url: str | None, assignments: list[str], **options: str | None) -> PastFlags | None:
+def past_values(url: str | None, assignments: list[str], **options: str | None) -> dict[str, Any]:
+    """Return the PastFlags that were given, which are none without a URL."""
     given = {name: value for name, value in options.items() if value is not None}
     if url is None:
         if names := [*given, *["set"] * bool(assignments)]:
             raise BadParameter(
                 "it needs --prometheus", param_hint=f"--{names[0]}".replace("_", "-")
             )
-        return None
-    values = {"history_resolution": "5m", **dict(map(_assignment, assignments)), **given}
+        return {}
+    texts = {"history_resolution": "5m", **dict(map(_assignment, assignments)), **given}
     try:
-        flags = parse_options(PastFlags, prometheus_address=url, **values)
+        values = flag_values(PastFlags, prometheus_address=url, **texts)
     except BadParameter as error:
         if error.param_hint == "--prometheus-address":
             error.param_hint = "--prometheus"
         raise
+    flags = PastFlags(**values)
     if flags.history_length / flags.history_resolution > _MOST_POINTS:
         raise BadParameter(
             f"that is over {_MOST_POINTS:,} points; raise --history-resolution",
             param_hint="--history-length",
         )
-    return flags
+    return values
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -57,7 +60,6 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def check_destinations(html: Path | None, patches: Path | None) -> None:
-    if html and (html.is_dir() or not html.parent.is_dir()):
-        raise BadParameter(f"{html} is not a file in an existing folder", param_hint="--html")
+    check_writable(html, "--html")
     if patches and patches.exists() and not patches.is_dir():
         raise BadParameter(f"{patches} is not a folder", param_hint="--patches")

@@ -1,46 +1,42 @@
 """The options of `plumb report`. The work is imported only when the command runs."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from plumb_cli import options
-
-
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help, show_default=False)
+from plumb_cli.options import optional
 
 
 def report(
     prometheus: Annotated[
-        str | None, _text("URL", "Recommend from this Prometheus; needs nothing installed.")
+        str | None, optional("URL", "Recommend from this Prometheus; needs nothing installed.")
     ] = None,
     html: Annotated[
-        Path | None, _text("FILE", "Also write a page to sort, filter and see plots in.")
+        Path | None, optional("FILE", "Also write a page to sort, filter and see plots in.")
     ] = None,
-    patches: Annotated[Path | None, _text("DIR", "Also write Kustomize patches.")] = None,
-    cpu_price: Annotated[str | None, _text("PRICE", "Of a core for an hour (0.03).")] = None,
-    memory_price: Annotated[str | None, _text("PRICE", "Of a GiB for an hour (0.004).")] = None,
-    currency: Annotated[str | None, _text("SIGN", "What to write before money ($).")] = None,
-    history_length: Annotated[str | None, _text("TIME", "Read this far back (8d).")] = None,
-    history_resolution: Annotated[str | None, _text("TIME", "Time between points (5m).")] = None,
+    patches: Annotated[Path | None, optional("DIR", "Also write Kustomize patches.")] = None,
+    cpu_price: Annotated[str | None, optional("PRICE", "Of a core for an hour (0.03).")] = None,
+    memory_price: Annotated[str | None, optional("PRICE", "Of a GiB for an hour (0.004).")] = None,
+    currency: Annotated[str | None, optional("SIGN", "What to write before money ($).")] = None,
+    history_length: Annotated[str | None, optional("TIME", "Read this far back (8d).")] = None,
+    history_resolution: Annotated[str | None, optional("TIME", "Time between points (5m).")] = None,
     prometheus_bearer_token_file: Annotated[
-        str | None, _text("FILE", "Holds a bearer token for Prometheus.")
+        str | None, optional("FILE", "Holds a bearer token for Prometheus.")
     ] = None,
     username: Annotated[
-        str | None, _text("NAME", "Basic auth for Prometheus, with $PROMETHEUS_PASSWORD.")
+        str | None, optional("NAME", "Basic auth for Prometheus, with $PROMETHEUS_PASSWORD.")
     ] = None,
     prometheus_insecure: Annotated[
         bool, typer.Option("--prometheus-insecure", help="Do not verify its certificate.")
     ] = False,
     recommender_flags: Annotated[
         list[str] | None,
-        typer.Option(
+        optional(
+            "FLAG=VALUE",
+            "A recommender flag, such as target-cpu-percentile=0.95. Repeatable.",
             "--set",
-            metavar="FLAG=VALUE",
-            help="A recommender flag, such as target-cpu-percentile=0.95. Repeatable.",
-            show_default=False,
         ),
     ] = None,
     kubeconfig: options.Kubeconfig = "",
@@ -55,8 +51,8 @@ def report(
     Sets each workload's requests against its usage and its recommendation. Those come from the
     metrics API and the autoscalers, or with --prometheus from past usage. It only reads.
     """
-    from plumb_cli.connection import Connection, fail
-    from plumb_cli.output import show, warn
+    from plumb_cli.connection import Connection
+    from plumb_cli.output import fail, show, warn
     from plumb_cli.report import arguments
     from plumb_cli.report.folder import OccupiedError, check_folder, write_patches
     from plumb_cli.report.gather import gather
@@ -65,10 +61,12 @@ def report(
     from plumb_cli.report.view import report_result
 
     query = arguments.label_query(selector)
-    prices = options.parse_options(
-        Prices, cpu_price=cpu_price, memory_price=memory_price, currency=currency
+    prices = Prices(
+        **options.flag_values(
+            Prices, cpu_price=cpu_price, memory_price=memory_price, currency=currency
+        )
     )
-    past = arguments.past_flags(
+    past = arguments.past_values(
         prometheus,
         recommender_flags or [],
         history_length=history_length,

@@ -8,6 +8,7 @@ from plumb_cli.report.subjects import Subject, autoscaler_for
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Pod
+from plumb_recommender.model.conditions import LOW_CONFIDENCE
 
 # Millicores and bytes by resource, for each namespace, pod and container.
 Readings: TypeAlias = Mapping[tuple[str, str, str], Mapping[str, float]]
@@ -47,5 +48,5 @@ class Present:
 
     def is_tentative(self, subject: Subject, pod: Pod, container: str) -> bool:
         found = autoscaler_for(self.cluster, pod)
-        condition = found.condition("LowConfidence") if found else None
-        return condition is not None and condition.status == "True"
+        condition = found.condition(LOW_CONFIDENCE) if found else None
+        return condition is not None and condition.holds

@@ -2,12 +2,15 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from plumb_cli.connection import fail, load, load_if_allowed
+from plumb_cli.installation import default_settings, find_installation
+from plumb_cli.output import fail
+from plumb_cli.reading import is_served, load, load_if_allowed, load_namespaces
 from plumb_cli.report.evidence import Evidence, Present, Readings
 from plumb_cli.report.findings import examine
 from plumb_cli.report.past import PastFlags
@@ -20,11 +23,10 @@ from plumb_common.kube.errors import ApiError, MissingCrdError
 from plumb_common.kube.informer import Informer
 from plumb_common.kube.owners import OwnerResolver
 from plumb_common.objects.label_query import LabelQuery
-from plumb_common.objects.meta import Resource, group_path
-from plumb_common.objects.namespace import NAMESPACES
+from plumb_common.objects.meta import Resource
+from plumb_common.objects.vpa import VPA
 from plumb_common.quantity import RESOURCES, parse_amount
-from plumb_common.settings import Settings
-from plumb_common.sizing.context import SizingContext, SizingFlags
+from plumb_common.sizing.context import SizingContext
 from plumb_common.store import Store
 from plumb_recommender.model.samples import PodUsage
 from plumb_recommender.prometheus.client import PrometheusError
@@ -39,10 +41,14 @@ _PROMETHEUS_FIXES = {
 
 
 async def gather(
-    client: Client, namespace: str, query: LabelQuery, prices: Prices, past: PastFlags | None
+    client: Client, namespace: str, query: LabelQuery, prices: Prices, given: Mapping[str, Any]
 ) -> Report:
-    cluster = Cluster(Settings.from_flags(past))
-    context = SizingContext(cluster, SizingFlags())
+    """`given` are PastFlags. With any, the evidence is Prometheus's."""
+    installation = await find_installation(client)
+    recommender, sizer = installation.recommender_for(namespace), installation.sizer_for(namespace)
+    past = PastFlags.like(recommender.flags, given) if given else None
+    cluster = Cluster(default_settings(past or recommender.flags, sizer.flags))
+    context = SizingContext(cluster, sizer.flags)
     warnings = await _fill(client, context, namespace)
     subjects, now = subjects_of(cluster, query), time.time()
 
@@ -59,7 +65,7 @@ async def gather(
         except (ApiError, ValueError) as error:
             warnings.append(_without_usage(error))
         evidence = Present(cluster, readings)
-        if not any(cluster.autoscalers()) and not await _is_served(client, cluster.vpas):
+        if not any(cluster.autoscalers()) and not await is_served(client, VPA):
             warnings.append(
                 "the VerticalPodAutoscaler CRD is not installed. For recommendations, "
                 "give --prometheus URL or install Plumb's Helm chart."
@@ -67,7 +73,10 @@ async def gather(
     findings = (examine(context, evidence, subject, now) for subject in subjects)
     history = past.history_length if past else 0
     ranked = most_reclaimable_first(findings, prices)
-    return Report(ranked, prices, namespace, now, history, warnings, bool(query.requirements))
+    notes = list(installation.notes_on(*([recommender] if past else []), sizer))
+    return Report(
+        ranked, prices, namespace, now, history, warnings, notes, bool(query.requirements)
+    )
 
 
 async def _fill(client: Client, context: SizingContext, namespace: str) -> list[str]:
@@ -82,37 +91,23 @@ async def _fill(client: Client, context: SizingContext, namespace: str) -> list[
             fail(f"{error.message}. Ask for that permission, or keep to one namespace with -n.")
         raise
     others = [store for store in (*cluster.stores, *context.stores) if store not in essential]
-    allowed = await asyncio.gather(*(_fill_optional(client, s, namespace) for s in others))
+    allowed = await asyncio.gather(*(_fill_optional(client, cluster, s, namespace) for s in others))
     await OwnerResolver(client, cluster).sweep()
     denied = [s.kind.resource.plural for s, ok in zip(others, allowed, strict=True) if not ok]
     warning = f"not taken into account, since you may not read them: {', '.join(denied)}"
     return [warning] if denied else []
 
 
-async def _fill_optional(client: Client, store: Store[Any], namespace: str) -> bool:
+async def _fill_optional(
+    client: Client, cluster: Cluster, store: Store[Any], namespace: str
+) -> bool:
     """Return False if something exists that the user may not read."""
-    if namespace and store.kind is NAMESPACES:  # A Role can grant this, but not the list.
-        try:
-            store.put(NAMESPACES.decode(await client.get(NAMESPACES.resource.path(name=namespace))))
-        except ApiError as error:
-            if error.not_found:
-                fail(f"there is no namespace {namespace}. Choose another with -n, or all with -A.")
-            if not error.forbidden:
-                raise
-            return False
-        return True
+    if store is cluster.namespaces:
+        return await load_namespaces(client, cluster, namespace)
     with suppress(MissingCrdError):
         if not await load_if_allowed(Informer(client, store, namespace)):
-            return not await _is_served(client, store)
+            return not await is_served(client, store.kind.resource)
     return True
-
-
-async def _is_served(client: Client, store: Store[Any]) -> bool:
-    """Ask discovery, which is open to all: a list is forbidden even if its kind does not exist."""
-    resource = store.kind.resource
-    listing = await client.get_if_exists(group_path(resource.api_version)) or b"{}"
-    served = msgspec.json.decode(listing).get("resources", ())
-    return any(found["name"] == resource.plural for found in served)
 
 
 async def _read_usage(client: Client, namespace: str) -> Readings:

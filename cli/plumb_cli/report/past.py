@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
 
+from plumb_cli.installation import values_of
 from plumb_cli.report.evidence import Use
 from plumb_cli.report.subjects import Subject, autoscaler_for
 from plumb_common.cluster import Cluster
@@ -14,8 +15,9 @@ from plumb_common.model import Autoscaler, ContainerRecommendation, UpdateMode
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.vpa import VPA
 from plumb_common.quantity import CPU, MEMORY, RESOURCES
-from plumb_common.settings import RecommendingSettings
+from plumb_common.settings import Algorithm, RecommendingSettings
 from plumb_common.times import DAY, MINUTE
+from plumb_recommender.flags import RecommenderFlags
 from plumb_recommender.model.estimator import TARGET, estimate, finish, recent_peaks
 from plumb_recommender.model.history import Histories
 from plumb_recommender.model.kills import Evidence, kills_in
@@ -35,6 +37,12 @@ _Key: TypeAlias = tuple[Subject, str]
 @dataclass(frozen=True)
 class PastFlags(RecommendingSettings, Parameters, PrometheusFlags):
     """The recommender's flags that bear on a recommendation from Prometheus."""
+
+    @classmethod
+    def like(cls, recommender: RecommenderFlags, given: Mapping[str, Any]) -> Self:
+        """Estimate as it does. Its Prometheus flags, with any password, are for another server."""
+        installed = values_of(recommender, RecommendingSettings, Parameters)
+        return cls(**{**installed, "algorithm": Algorithm.CLASSIC, **given})
 
 
 class Run(NamedTuple):

@@ -66,6 +66,7 @@ class Report:
     time: float
     history: float  # seconds of it that were read from Prometheus, or 0
     warnings: Sequence[str]
+    notes: Sequence[str] = ()  # on whose flags were used
     selected: bool = False  # by labels
 
     def lines(self) -> Iterator[tuple[Finding, Line]]:

@@ -40,6 +40,7 @@ def document(report: Report) -> dict[str, Any]:
         "totals": {name: _sum(total) for name, total in report.totals()._asdict().items()},
         "workloads": [_workload(report, finding) for finding in report.findings],
         "warnings": list(report.warnings),
+        "notes": list(report.notes),
     }
 
 
@@ -179,7 +180,7 @@ def _legend(report: Report) -> Iterator[str]:
 
 
 def caveats(report: Report) -> Iterator[str]:
-    """Yield what keeps the totals from being the whole truth."""
+    """Yield what keeps the totals from being the whole truth, and what they assume."""
     unadvised = sum(finding.sizing is None for finding in report.findings)
     if unadvised:
         fix = (
@@ -198,3 +199,4 @@ def caveats(report: Report) -> Iterator[str]:
             f"Requests held as they are, as under an HPA: {held}. "
             "The notes in --html and -o yaml say why."
         )
+    yield from report.notes

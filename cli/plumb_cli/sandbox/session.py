@@ -35,7 +35,7 @@ def run_until_interrupted(work: Coroutine[Any, Any, None], interrupted_status: i
     except asyncio.CancelledError:
         raise typer.Exit(interrupted_status) from None
     except SandboxError as error:
-        typer.echo(f"error: {error}", err=True)
+        typer.echo(f"error: {error}", err=True)  # Unlike `fail`, it keeps the lines of a log.
         raise typer.Exit(1) from None
 
 

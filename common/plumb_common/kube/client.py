@@ -66,10 +66,10 @@ async def _load_configuration(kubeconfig: str, context: str) -> Configuration:
         elif not any(Path(path).expanduser().exists() for path in source.split(os.pathsep)):
             raise CredentialsError(f"there is no kubeconfig at {source}")
         else:
-            await load_kube_config(named, context or None, configuration, persist_config=False)
+            await load_kube_config(source, context or None, configuration, persist_config=False)
     except (ConfigException, OSError, YAMLError) as error:
         raise CredentialsError(f"cannot load {source}: {error}") from error
-    except TypeError as error:  # The library's answer to a file that is not a YAML mapping.
+    except (AttributeError, TypeError) as error:  # Its answer to a file that is no YAML mapping.
         raise CredentialsError(f"{source} is empty or not a kubeconfig") from error
     # Trusting the environment costs every request two trips to a thread.
     server = urlsplit(configuration.host)

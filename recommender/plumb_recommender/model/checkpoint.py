@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
+from plumb_common.objects.meta import Kind, ObjectMeta, Record, Ref, Resource, Wire, decoder
 from plumb_common.objects.vpa import VPA
 from plumb_common.parts import SHARED
 from plumb_common.times import DAY, HOUR, epoch, format_time
@@ -73,6 +73,10 @@ class CheckpointEntry(Record):
     kind: str = VPA.kind  # of the autoscaler
     part: str = SHARED
 
+    @property
+    def owner(self) -> Ref:
+        return Ref(self.namespace, self.kind, self.autoscaler)
+
 
 class _Spec(Wire):
     vpa_object_name: str = ""
@@ -116,14 +120,12 @@ def _to_entry(wire: _Header) -> CheckpointEntry:
         spec.vpa_object_name,
         intern(spec.container_name),
         annotated=bool(meta.annotations),
-        kind=spec.autoscaler_kind,
+        kind=intern(spec.autoscaler_kind),
         part=spec.part,
     )
 
 
 CHECKPOINT_ENTRIES = Kind(CHECKPOINT, decoder(_Header, _to_entry))
-
-
 USAGE_HISTORY_ENTRIES = Kind(USAGE_HISTORY, CHECKPOINT_ENTRIES.decode)
 
 

@@ -2,15 +2,42 @@
 
 import heapq
 
+import msgspec
+import structlog
 from msgspec.structs import replace
 
 from plumb_common.objects.pod import Pod
-from plumb_recommender.model.checkpoint import Checkpoint, State
+from plumb_recommender.model.checkpoint import Checkpoint, CheckpointEntry, State, decode_checkpoint
 from plumb_recommender.model.history import Histories
 from plumb_recommender.model.kills import pod_token
 from plumb_recommender.model.tracked import History, Tracked
 
+log = structlog.get_logger()
+
 _MOST_OPEN_PEAKS = 32
+
+
+def load_checkpoint(
+    histories: Histories,
+    history: History,
+    entry: CheckpointEntry,
+    body: bytes | msgspec.Raw,
+    now: float,
+) -> Checkpoint | None:
+    """Make it this history's checkpoint. Return it, if it had anything to add."""
+    history.checkpoint = entry.name
+    try:
+        checkpoint = decode_checkpoint(body, now)
+    except ValueError as error:
+        history.state = replace(history.state, rebuilding=True)
+        fields = {"namespace": entry.namespace, "name": entry.name, "error": str(error)}
+        log.warning("Cannot read a checkpoint; its history starts again", **fields)
+        return None
+    first = histories.totals["first"][history.row]
+    if first and int(first) == checkpoint.history.first_sample:
+        return None  # It is this very history, from a write whose answer was lost.
+    restore(histories, history, checkpoint)
+    return checkpoint
 
 
 def restore(histories: Histories, history: History, checkpoint: Checkpoint) -> None:

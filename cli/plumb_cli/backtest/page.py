@@ -10,27 +10,24 @@ from plumb_cli.backtest.run import Outcome
 from plumb_cli.backtest.trace import Trace
 from plumb_cli.backtest.view import LEGEND, score_table
 from plumb_cli.output import Table
+from plumb_cli.page import web_page
 from plumb_common.quantity import RESOURCES
 from plumb_recommender.model.table import ON_CPU
 
 MOST_PLOTTED = 100
 
-_HEAD = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>Plumb backtest</title>
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 900px; margin: 2em auto }
-table { border-collapse: collapse; width: 100%; margin: 1em 0; font-variant-numeric: tabular-nums }
-th, td { padding: .25em .6em; text-align: right; border-bottom: 1px solid #e5e7eb }
-th { font-size: 12px; color: #555 }
-tr > :first-child { text-align: left }
+_TITLE = "Plumb backtest"
+_STYLE = """
+body { max-width: 948px }
+table { margin: 1em 0 }
+tr > :not(:first-child) { text-align: right }
 section { margin-top: 3em; overflow-wrap: anywhere }
-</style>
-<h1>Plumb backtest</h1>"""
+"""
 
 
-def html_report(trace: Trace, outcomes: Sequence[Outcome], headline: str) -> str:
-    parts = [_HEAD, _paragraph(headline), _table(score_table(outcomes)), _paragraph(LEGEND)]
+def backtest_page(trace: Trace, outcomes: Sequence[Outcome], headline: str) -> str:
+    parts = [f"<h1>{_TITLE}</h1>", _paragraph(headline)]
+    parts += _table(score_table(outcomes)), _paragraph(LEGEND)
     cpu_used = np.bincount(trace.owners, np.nan_to_num(trace.usage[:, ON_CPU]))
     if len(cpu_used) > MOST_PLOTTED:
         parts.append(_paragraph(f"Plotted: the {MOST_PLOTTED} workloads that use the most CPU."))
@@ -45,7 +42,7 @@ def html_report(trace: Trace, outcomes: Sequence[Outcome], headline: str) -> str
                 if outcome.reasons
             )
         parts.append("</section>")
-    return "\n".join([*parts, "</html>\n"])
+    return web_page(_TITLE, "\n".join(parts), _STYLE)
 
 
 def _paragraph(text: str) -> str:
@@ -53,6 +50,7 @@ def _paragraph(text: str) -> str:
 
 
 def _table(table: Table) -> str:
-    rows = ["".join(f"<th>{escape(column.title)}</th>" for column in table.columns)]
-    rows += ("".join(f"<td>{escape(str(c or '-'))}</td>" for c in row) for row in table.rows)
-    return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+    head = "".join(f"<th>{escape(column.title)}</th>" for column in table.columns)
+    rows = ("".join(f"<td>{escape(str(c or '-'))}</td>" for c in row) for row in table.rows)
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
