@@ -19,6 +19,7 @@ MAX_INT64 = 2**63 - 1
 Amount: TypeAlias = int | Fraction
 Amounts: TypeAlias = Mapping[str, Amount]
 WireQuantity: TypeAlias = str | int | float
+Quantities: TypeAlias = dict[str, WireQuantity] | None  # a resource list in an object
 
 _BINARY = {f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", start=1)}
 _DECIMAL = {prefix: 1000**power for power, prefix in enumerate("kMGTPE", start=1)}

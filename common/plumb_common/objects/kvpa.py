@@ -24,7 +24,13 @@ from plumb_common.objects.meta import Kind, ObjectMeta, Resource, Wire, decoder,
 from plumb_common.objects.sizes import Sizes, parts_of, take_sizes
 from plumb_common.objects.vpa import WireTargetRef, bare_autoscaler, positive_amounts
 from plumb_common.parts import SHARED
-from plumb_common.quantity import CPU, RESOURCES, QuantityError, WireQuantity, parse_whole_amounts
+from plumb_common.quantity import (
+    CPU,
+    RESOURCES,
+    Quantities,
+    QuantityError,
+    parse_whole_amounts,
+)
 from plumb_common.settings import PREFIX, Algorithm, Granularity
 
 KVPA = Resource(
@@ -48,8 +54,6 @@ MATCHINGS = {
     "PodMatchingStrategyForHistoricalPod": Matching.HISTORICAL,
     "PodMatchingStrategyForFreshPod": Matching.FRESH,
 }
-
-Quantities = dict[str, WireQuantity] | None
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_")
 
@@ -143,7 +147,8 @@ def extension_text(value: Any) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _settings(policy: WireAlgorithmPolicy) -> dict[str, str]:
+def _as_annotations(policy: WireAlgorithmPolicy) -> dict[str, str]:
+    """Spell the policy as the settings that a VPA would have."""
     if not policy.is_built_in:
         return {}
     extensions = (policy.extensions or {}).items()
@@ -210,7 +215,7 @@ def _mode(strategy: str, matching: Matching) -> UpdateMode:
     return mode
 
 
-def to_autoscaler(wire: _WireKvpa) -> Autoscaler:
+def _to_autoscaler(wire: _WireKvpa) -> Autoscaler:
     meta, spec, status = wire.metadata, wire.spec, wire.status
     update, algorithm = spec.update_policy, spec.resource_policy.algorithm_policy
     matching = MATCHINGS.get(update.pod_matching_strategy)
@@ -222,7 +227,7 @@ def to_autoscaler(wire: _WireKvpa) -> Autoscaler:
     shared = sizes.get(SHARED, {})
     return replace(
         bare_autoscaler(KVPA, meta, spec.target_ref),
-        annotations=shared_map({**meta.kept_annotations, **_settings(algorithm)}),
+        annotations=shared_map({**meta.kept_annotations, **_as_annotations(algorithm)}),
         mode=_mode(update.pod_updating_strategy, matching),
         policies=_policies(spec.resource_policy),
         recommendation=shared,
@@ -242,4 +247,4 @@ def to_autoscaler(wire: _WireKvpa) -> Autoscaler:
     )
 
 
-KVPAS = Kind(KVPA, decoder(_WireKvpa, to_autoscaler))
+KVPAS = Kind(KVPA, decoder(_WireKvpa, _to_autoscaler))

@@ -2,9 +2,7 @@
 
 from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
 from plumb_common.objects.pod import Resources
-from plumb_common.quantity import Amounts, WireQuantity, parse_amounts, parse_quantity
-
-_Quantities = dict[str, WireQuantity] | None
+from plumb_common.quantity import Amounts, Quantities, parse_amounts, parse_quantity
 
 
 class LimitRangeItem(Record):
@@ -23,11 +21,11 @@ class LimitRange(Record):
 
 class _Item(Wire):
     type: str = ""
-    min: _Quantities = None
-    max: _Quantities = None
-    default: _Quantities = None
-    default_request: _Quantities = None
-    max_limit_request_ratio: _Quantities = None
+    min: Quantities = None
+    max: Quantities = None
+    default: Quantities = None
+    default_request: Quantities = None
+    max_limit_request_ratio: Quantities = None
 
 
 class _Spec(Wire):

@@ -14,7 +14,7 @@ from plumb_common.objects.meta import (
     shared,
     shared_map,
 )
-from plumb_common.quantity import WireQuantity, parse_whole_amounts
+from plumb_common.quantity import Quantities, parse_whole_amounts
 
 
 class Taint(Wire):
@@ -45,8 +45,8 @@ class _Condition(Wire):
 
 
 class _Status(Wire):
-    capacity: dict[str, WireQuantity] | None = None
-    allocatable: dict[str, WireQuantity] | None = None
+    capacity: Quantities = None
+    allocatable: Quantities = None
     conditions: tuple[_Condition, ...] = ()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from plumb_common.objects.meta import EMPTY, Kind, ObjectMeta, Record, Resource, Wire, decoder
-from plumb_common.quantity import WireQuantity, parse_whole_amounts
+from plumb_common.quantity import Quantities, parse_whole_amounts
 
 
 class NodePool(Record):
@@ -14,11 +14,11 @@ class NodePool(Record):
 
 
 class _Spec(Wire):
-    limits: dict[str, WireQuantity] | None = None
+    limits: Quantities = None
 
 
 class _Status(Wire):
-    resources: dict[str, WireQuantity] | None = None
+    resources: Quantities = None
 
 
 class _NodePool(Wire):

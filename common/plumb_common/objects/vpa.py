@@ -25,6 +25,7 @@ from plumb_common.quantity import (
     CPU,
     MEMORY,
     RESOURCES,
+    Quantities,
     WireQuantity,
     format_amount,
     format_amounts,
@@ -38,8 +39,6 @@ VPA = Resource("autoscaling.k8s.io/v1", "verticalpodautoscalers", "VerticalPodAu
 # Upstream's status has no field for this, and the schema must stay upstream's.
 LIMIT_FLOORS_ANNOTATION = "status.plumb.autoscaling/memory-limit-floors"
 _BY = ";recommender="
-
-_Quantities = dict[str, WireQuantity] | None
 
 
 class WireTargetRef(Wire):
@@ -78,8 +77,8 @@ class WireStartupBoost(Wire):
 class WireContainerPolicy(Wire):
     container_name: str = ""
     mode: str | None = None
-    min_allowed: _Quantities = None
-    max_allowed: _Quantities = None
+    min_allowed: Quantities = None
+    max_allowed: Quantities = None
     controlled_resources: tuple[str, ...] | None = None
     controlled_values: str | None = None
     oom_bump_up_ratio: WireQuantity | None = None
@@ -107,10 +106,10 @@ class WireVpaSpec(Wire):
 
 class _ContainerRecommendation(Wire):
     container_name: str = ""
-    target: _Quantities = None
-    lower_bound: _Quantities = None
-    upper_bound: _Quantities = None
-    uncapped_target: _Quantities = None
+    target: Quantities = None
+    lower_bound: Quantities = None
+    upper_bound: Quantities = None
+    uncapped_target: Quantities = None
 
 
 class _Recommendation(Wire):
@@ -139,7 +138,7 @@ def _boost(wire: WireStartupBoost | None) -> StartupBoost | None:
     return StartupBoost(factor=max(wire.cpu.factor or 1, 1), duration=duration)
 
 
-def positive_amounts(quantities: _Quantities) -> Mapping[str, int]:
+def positive_amounts(quantities: Quantities) -> Mapping[str, int]:
     amounts = parse_whole_amounts(quantities)
     return shared_map({name: amount for name, amount in amounts.items() if amount > 0})
 
@@ -243,7 +242,7 @@ def bare_autoscaler(
     )
 
 
-def to_autoscaler(wire: WireVpa) -> Autoscaler:
+def _to_autoscaler(wire: WireVpa) -> Autoscaler:
     meta, spec, status = wire.metadata, wire.spec, wire.status or _Status()
     update = spec.update_policy or WireUpdatePolicy()
     recommenders = tuple(r.name for r in spec.recommenders or ()) or (DEFAULT_RECOMMENDER,)
@@ -272,4 +271,4 @@ def to_autoscaler(wire: WireVpa) -> Autoscaler:
     )
 
 
-VPAS = Kind(VPA, decoder(WireVpa, to_autoscaler))
+VPAS = Kind(VPA, decoder(WireVpa, _to_autoscaler))

@@ -1,7 +1,7 @@
 """VerticalPodAutoscalerRecommendation, through which a recommender speaks to a Katalyst VPA."""
 
 from plumb_common.conditions import Condition
-from plumb_common.objects.kvpa import KVPA, Quantities
+from plumb_common.objects.kvpa import KVPA
 from plumb_common.objects.meta import (
     Kind,
     ObjectMeta,
@@ -11,6 +11,7 @@ from plumb_common.objects.meta import (
     Wire,
     decoder,
 )
+from plumb_common.quantity import Quantities
 
 VPAREC = Resource(
     KVPA.api_version, "verticalpodautoscalerrecommendations", "VerticalPodAutoscalerRecommendation"
@@ -64,7 +65,7 @@ class Vparec(Record):
     resource_version: str
     owners: tuple[OwnerReference, ...]
     spec: Offers
-    echo: Offers
+    echo: Offers  # its status, which repeats the kvpa's targets
     conditions: tuple[Condition, ...]
 
 

@@ -11,7 +11,7 @@ from plumb_recommender.model.checkpoint import (
     CheckpointEntry,
 )
 
-# Plain tuples, since there is an item for each autoscaler and a set would triple its size.
+# There is an item for each autoscaler, and a set of one name is four times a tuple's size.
 _Names: TypeAlias = dict[tuple[str, ...], tuple[str, ...]]
 
 

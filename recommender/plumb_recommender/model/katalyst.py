@@ -17,7 +17,6 @@ from plumb_common.objects.kvpa import (
     ContainerResources,
     KvpaStatus,
     PodResources,
-    Quantities,
     Side,
 )
 from plumb_common.objects.pod import Pod, Resources
@@ -27,6 +26,7 @@ from plumb_common.quantity import (
     MEMORY,
     Amount,
     Amounts,
+    Quantities,
     format_amount,
     format_amounts,
     parse_amounts,

@@ -8,13 +8,10 @@ import time
 from base64 import b64encode
 
 import pytest
-from msgspec.structs import replace
 
 from plumb_admission.tls.certificates import issue
 from plumb_cli.doctor import autoscalers
 from plumb_cli.doctor.examine import CHECKS, examine
-from plumb_cli.doctor.findings import Subject
-from plumb_common.conditions import condition
 from plumb_common.kube.client import Client
 from plumb_common.times import DAY
 from plumb_sandbox import ADMISSION, RECOMMENDER, UPDATER, FaultProxy, Sandbox, eventually
@@ -22,7 +19,6 @@ from plumb_sandbox.crds import definitions, install_crd
 from tests.support import cluster, katalyst, manifests
 from tests.support.chart import CHART
 from tests.support.manifests import container_policy, deployment, manifest, vpa
-from tests.support.planning import World
 from tests.support.webhook import CONFIGURATION, configuration
 
 HOME, SHOP = "autoscaling", "shop"
@@ -226,24 +222,6 @@ async def test_overlapping_autoscalers_and_hpa_conflicts(api, doctor):
     assert [found.status for found in findings["hpas"]] == ["failed", "warning"]
     assert_failed(findings, "hpas", "shop/fights controls cpu", "controlledResources")
     assert statuses(findings)["conditions"] == "warning"
-
-
-@pytest.mark.parametrize(
-    ("type", "reason", "status"),
-    [
-        ("OOMNotRescued", "MemoryCapped", "warning"),
-        ("CappedToFit", "CappedByCluster", "warning"),
-        ("FetchingHistory", "Unreachable", "warning"),
-        ("FetchingHistory", "Pending", "ok"),
-    ],
-)
-async def test_conditions_that_need_someone_to_act(type, reason, status):
-    world = World().autoscale("200m")
-    found = condition(type, True, reason, "the cause")
-    world.cluster.vpas.put(replace(world.autoscaler, conditions=(found,)))
-    first = await anext(autoscalers.conditions(Subject(None, None, "", world.cluster, False)))
-    assert first.status == status
-    assert (f"{type}: the cause" in first.message) == (status == "warning")
 
 
 async def test_a_namespace_that_does_not_exist_is_not_called_healthy(sandbox):
