@@ -96,8 +96,9 @@ class Stage:
         """A Deployment whose first pod comes only once the webhook knows it and its autoscaler."""
         await self.deploy(replicas=0, **options)
         [owner] = await self.until(lambda: self.api.list("ReplicaSet", self.namespace))
+        probe = webhook.pod_of(owner | {"apiVersion": "apps/v1", "kind": "ReplicaSet"})
         await self.until(
-            lambda: self.api.create(webhook.pod_of(owner), dry_run=True),
+            lambda: self.api.create(probe, dry_run=True),
             lambda pod: "vpaObservedContainers" in pod["metadata"]["annotations"],
         )
         await self.api.patch("Deployment", "app", self.namespace, {"spec": {"replicas": replicas}})
