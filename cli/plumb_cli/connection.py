@@ -17,7 +17,6 @@ T = TypeVar("T")
 
 class Connection:
     def __init__(self, kubeconfig: str, context: str) -> None:
-        configure_logging(0)
         # The library logs a missing file, and a credential plugin's failure before raising it.
         logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
         self._kubeconfig, self._contexts = kubeconfig, read_contexts(kubeconfig)
@@ -33,6 +32,7 @@ class Connection:
                 except ApiError as error:
                     fail(advice(error, client.host))
 
+        configure_logging(0)
         try:
             return asyncio.run(connected())
         except CredentialsError as error:

@@ -1,13 +1,15 @@
 """Which context a command uses. None of these gets as far as a cluster."""
 
 import os
+import subprocess
+import sysconfig
+from pathlib import Path
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 from plumb_cli.connection import Connection
-from plumb_cli.main import app
+from plumb_cli.kubeconfig import read_contexts
 
 
 @pytest.fixture
@@ -24,19 +26,25 @@ def kubeconfig(tmp_path):
 @pytest.mark.parametrize(
     ("context", "current", "said"),
     [
-        ("prdo", "prod", "has no context prdo. Did you mean prod?"),
         ("xyz", "prod", "has no context xyz. Give another as --context; `kubectl config get-"),
         ("", "gone", "has no context gone. Give another as --context"),
         ("", None, "has no current context. Give --context"),
         ("", "", "has no current context. Give --context"),
     ],
 )
-def test_a_missing_context_takes_one_line_with_its_fix(kubeconfig, context, current, said):
-    arguments = ["--kubeconfig", kubeconfig("prod", current=current), "--context", context]
-    result = CliRunner().invoke(app, ["doctor", *arguments])
-    (line,) = result.stderr.splitlines()
-    assert (result.exit_code, result.stdout) == (1, "")
-    assert line.startswith(f"error: the kubeconfig {said}")
+def test_a_missing_context_comes_with_its_fix(kubeconfig, context, current, said):
+    contexts = read_contexts(kubeconfig("prod", current=current))
+    assert contexts.problem_with(context or contexts.current).startswith(f"the kubeconfig {said}")
+
+
+def test_an_unknown_context_ends_a_command_with_one_line(kubeconfig):
+    program = Path(sysconfig.get_path("scripts"), "plumb")
+    arguments = ["--kubeconfig", kubeconfig("prod", current="prod"), "--context=prdo"]
+    done = subprocess.run(
+        [program, "doctor", *arguments], capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == "error: the kubeconfig has no context prdo. Did you mean prod?\n"
 
 
 def test_a_named_contexts_namespace_counts_though_none_is_current(kubeconfig):
