@@ -16,7 +16,8 @@ async def updater(api, launch_for_module, new_namespace):
             "--updater-interval=500ms",
             "--cluster-disruption-minimum=1000",
             "--resize-deferred-timeout=4s",
-            "--resize-in-progress-timeout=4s",
+            # This one also runs while the simulated kubelet is merely slow to answer.
+            "--resize-in-progress-timeout=15s",
             "--replacement-timeout=8s",
         ),
         launch_for_module(ADMISSION),

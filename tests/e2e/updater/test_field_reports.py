@@ -94,13 +94,13 @@ async def test_B12_each_resize_has_its_own_timeout(stage):
     await stage.deploy(replicas=2)
     await stage.autoscale("200m", mode=IPOR)
     await stage.sized("200m", "200m")
-    timed_out = time.time() + 4
+    timed_out = time.time() + 15
     await stage.until(lambda: time.time() > timed_out)
     stage.script(resize="stuck")
     began = time.time()
     await stage.recommend("300m")
     await stage.until(lambda: stage.evicted)
-    assert time.time() - began >= 4
+    assert time.time() - began >= 15
 
 
 @concurrent
