@@ -27,7 +27,7 @@
 {{- end }}
 {{- if .service.sizesPods }}
 - apiGroups: [""]
-  resources: [limitranges, nodes, resourcequotas]
+  resources: [limitranges, nodes, persistentvolumes, resourcequotas]
   verbs: [list, watch]
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]

@@ -21,8 +21,10 @@ from plumb_common.capacity.room import (
 )
 from plumb_common.capacity.shapes import Shapes
 from plumb_common.capacity.supply import Supply
+from plumb_common.capacity.topology import Topology
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
+from plumb_common.objects.node import Node
 from plumb_common.objects.pod import NO_RESOURCES, Pod, Resources
 from plumb_common.store import Store
 
@@ -35,13 +37,15 @@ class Fit:
         self._cluster = cluster
         self._shapes = Shapes(cluster, self.supply)
         self._quotas = Quotas(cluster, self.supply.nodes)
+        self._topology = Topology(cluster, self.supply.nodes)
         self.nodes = self.supply.nodes
+        self.volumes = self._topology.volumes
         self.quotas = self._quotas.store
 
     @property
     def stores(self) -> list[Store[Any]]:
         """The stores that are watched whole; `supply.statuses` is watched by name."""
-        return [self.nodes, self.quotas, self.supply.node_pools]
+        return [self.nodes, self.volumes, self.quotas, self.supply.node_pools]
 
     def caps_for(
         self,
@@ -61,9 +65,8 @@ class Fit:
         """
         stored = self._stored(pod)
         requests = (wanted or _recommended_totals(pod, autoscaler)).requests
-        node = self.nodes.get("", pod.node)
         # At admission, a node name was written in the template and binds for good.
-        pinned_to = node if stored is None or resident_key(pod) else None
+        pinned_to = self._pinned_to(pod) if stored else self.nodes.get("", pod.node)
         allowed = allowed_shapes(self._shapes, pod, pinned_to, requests)
         # A size that no node has accepted proves nothing, unless the user wrote it.
         unplaced = stored is not None and not stored.node
@@ -98,8 +101,9 @@ class Fit:
         The result is false if not, and its `reason` says why. Make one Reservations for each pass,
         and `add` the result on acting. With `in_place`, only the pod's own node will do.
         """
-        if reason := self._quotas.obstacle(pod, wanted, reserved.on_quotas, in_place=in_place):
-            return Room(reason, lacking=f"in {reason.partition(' has ')[0]}")
+        if short := self._quotas.shortage(pod, wanted, reserved.on_quotas, in_place=in_place):
+            quota = f"ResourceQuota {short.quota}"
+            return Room(f"{quota} {short.why}", lacking=f"in {quota}")
         room = self._node_room(pod, wanted, reserved, now, in_place=in_place)
         claims = self._quotas.claims(pod, wanted, in_place=in_place)
         waits = not in_place and self._quotas.successor_waits(pod, wanted, reserved.on_quotas)
@@ -117,14 +121,24 @@ class Fit:
         no_larger = Size.of(applied_totals(pod).requests).holds(size)
         if (no_larger and (in_place or own is None)) or not len(self.nodes):
             return Room()
-        if own and (in_place or resident_key(pod)):
+        if own and (in_place or self._pinned_to(pod)):
             room = room_on_own_node(shapes, pod, own, requests, reserved, in_place=in_place)
             reason = f"node {own.name} has no room for {describe_size(size)}"
             return room or Room(reason, lacking=f"on node {own.name}")
         allowed = allowed_shapes(shapes, pod, None, requests)
-        return room_on_any_node(shapes, pod, own, allowed, requests, reserved) or room_on_new_node(
-            shapes, self.supply.survey(now), pod, allowed, requests, reserved
+        tied = self._topology.filter_for(pod, reserved.moves)
+        if room := room_on_any_node(shapes, pod, own, allowed, requests, reserved, tied):
+            return room
+        survey = self.supply.survey(now)
+        return room_on_new_node(shapes, survey, pod, allowed, requests, reserved, tied)
+
+    def _pinned_to(self, pod: Pod) -> Node | None:
+        """Return the running pod's node, if its replacement can have no other."""
+        owner = (
+            self._cluster.ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
         )
+        pinned = resident_key(pod) or (owner and owner.node)
+        return self.nodes.get("", pod.node) if pinned else None
 
     def _stored(self, pod: Pod) -> Pod | None:
         stored = self._cluster.pods.get(pod.namespace, pod.name)

@@ -52,10 +52,10 @@ def node_caps(
 
 def vacancy_caps(shapes: Shapes, node: Node, siblings: Iterable[Pod], written: Size) -> list[Cap]:
     """Cap a DaemonSet's new pod to what is free now, since no other node can take it."""
-    free = Size.of(node.allocatable).without(Size.of(shapes.occupancy.taken(node.name)))
+    free = shapes.occupancy.free(node)
     for pod in siblings:
         if pod.node == node.name and pod.deleting and not pod.finished:
-            free = Size(*map(sum, zip(free, Size.of(held_totals(pod).requests), strict=True)))
+            free = free.plus(Size.of(held_totals(pod).requests))
     cause = f"the free room on node {node.name}"
     return [
         Cap(CPU, "requests", max(free.cpu, written.cpu), cause),

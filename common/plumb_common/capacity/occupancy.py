@@ -9,7 +9,7 @@ from plumb_common.capacity.placement import suits
 from plumb_common.capacity.pod_totals import held_totals, same_footprint
 from plumb_common.objects.meta import EMPTY, Ref
 from plumb_common.objects.node import Node
-from plumb_common.objects.pod import Pod
+from plumb_common.objects.pod import Placement, Pod
 from plumb_common.objects.workload import Workload
 from plumb_common.quantity import CPU, MEMORY, Amounts
 from plumb_common.store import Store
@@ -28,8 +28,22 @@ class Size(NamedTuple):
     def holds(self, other: "Size") -> bool:
         return self.cpu >= other.cpu and self.memory >= other.memory
 
+    def plus(self, other: "Size", times: int = 1) -> "Size":
+        return Size(self.cpu + other.cpu * times, self.memory + other.memory * times)
+
     def without(self, other: "Size") -> "Size":
         return Size(self.cpu - other.cpu, self.memory - other.memory)
+
+
+class Waiting(NamedTuple):
+    """What a pod that found no node asks for."""
+
+    placement: Placement
+    size: Size
+
+    @classmethod
+    def of(cls, pod: Pod) -> "Waiting":
+        return cls(pod.placement, Size.of(held_totals(pod).requests))
 
 
 def demand(requests: Amounts) -> dict[str, int]:
@@ -44,6 +58,10 @@ def resident_key(pod: Pod) -> Ref | None:
     return Ref(pod.namespace, "Pod", pod.name) if pod.owner and pod.owner.kind == "Node" else None
 
 
+def is_stranded(pod: Pod) -> bool:
+    return pod.unschedulable and pod.active and not pod.node
+
+
 class Occupancy:
     def __init__(
         self,
@@ -56,9 +74,13 @@ class Occupancy:
         self._on_overhead_change = on_overhead_change
         self._taken: dict[str, Counter[str]] = {}
         self._residents: dict[str, dict[Ref, Size]] = {}
+        self.waiting: Counter[Waiting] = Counter()
 
     def taken(self, node: str) -> Mapping[str, int]:
         return self._taken.get(node, EMPTY)
+
+    def free(self, node: Node) -> Size:
+        return Size.of(node.allocatable).without(Size.of(self.taken(node.name)))
 
     def overhead(self, node: str, apart_from: Ref | None = None) -> Size:
         sizes = [
@@ -67,6 +89,12 @@ class Occupancy:
         return Size(sum(size.cpu for size in sizes), sum(size.memory for size in sizes))
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and is_stranded(new):
+            self.waiting[Waiting.of(new)] += 1
+        if old and is_stranded(old):
+            self.waiting[waiting := Waiting.of(old)] -= 1
+            if not self.waiting[waiting]:
+                del self.waiting[waiting]
         if old and new and same_footprint(old, new):
             return
         if new and new.node and not new.finished:

@@ -31,17 +31,22 @@ def in_service(node: Node) -> bool:
 
 def suits(node: Node, placement: Placement) -> bool:
     """Whether the pod may run on the node whenever that is in service."""
+    return selects(node, placement) and tolerates(placement, lasting_taints(node))
+
+
+def selects(node: Node, placement: Placement) -> bool:
     terms = placement.required_node_terms
-    return (
-        all(node.labels.get(key) == value for key, value in placement.node_selector)
-        and (not terms or any(_term_matches(term, node) for term in terms))
-        and _tolerates(placement, lasting_taints(node))
-    )
+    by_label = all(node.labels.get(key) == value for key, value in placement.node_selector)
+    return by_label and (not terms or matches_any(terms, node))
+
+
+def matches_any(terms: Iterable[NodeSelectorTerm], node: Node) -> bool:
+    return any(_term_matches(term, node) for term in terms)
 
 
 def accepts_now(node: Node, placement: Placement) -> bool:
     """Whether a node that suits the pod is in a state to take it."""
-    return node.ready and _tolerates(
+    return node.ready and tolerates(
         placement, (*node.taints, _CORDON) if node.cordoned else node.taints
     )
 
@@ -70,7 +75,7 @@ def _term_matches(term: NodeSelectorTerm, node: Node) -> bool:
     )
 
 
-def _tolerates(placement: Placement, taints: Iterable[Taint]) -> bool:
+def tolerates(placement: Placement, taints: Iterable[Taint]) -> bool:
     return all(any(_covers(t, taint) for t in placement.tolerations) for taint in taints)
 
 

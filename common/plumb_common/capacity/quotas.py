@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sized
 from fractions import Fraction
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.occupancy import DAEMON_SET
@@ -22,6 +22,11 @@ Claims: TypeAlias = Mapping[tuple[Ref, Line], Amount]
 
 # These create a pod's successor, and a rollout's first new pod, while the old one still counts.
 _OVERLAPPING_OWNERS = ("ReplicaSet", "ReplicationController")
+
+
+class Shortage(NamedTuple):
+    quota: str
+    why: str  # completes "ResourceQuota NAME ..."
 
 
 class Quotas:
@@ -81,20 +86,20 @@ class Quotas:
             for line in quota.hard
         }
 
-    def obstacle(self, pod: Pod, wanted: Resources, reserved: Claims, *, in_place: bool) -> str:
-        """Say why a quota stands in the way of the new size, or return "" if none does."""
-        free = [
-            (quota, line, self._free(quota, line) - reserved.get((_ref(quota), line), 0))
-            for quota in self._covering(pod)
-            for line in quota.hard
-        ]
+    def shortage(
+        self, pod: Pod, wanted: Resources, reserved: Claims, *, in_place: bool
+    ) -> Shortage | None:
+        """Return a quota that stands in the way of the new size."""
         held, needed = charge_of(held_totals(pod)), charge_of(wanted)
-        for quota, line, amount in free:
-            growth = needed[line] - held[line]
-            # A replacement is charged in full, so it cannot even shrink within a quota in debt.
-            if growth > amount and (growth > 0 or not in_place):
-                return f"{_left(quota, line, amount)}, too little for the new size"
-        return ""
+        for quota in self._covering(pod):
+            free = {k: self._free(quota, k) - reserved.get((_ref(quota), k), 0) for k in quota.hard}
+            for line, amount in free.items():
+                growth = needed[line] - held[line]
+                # A replacement is charged in full, so it cannot even shrink within a quota in debt.
+                if growth > amount and (growth > 0 or not in_place):
+                    left = f"{describe_amount(line[1], max(amount, 0))} of {'.'.join(line)} left"
+                    return Shortage(quota.name, f"has {left}, too little for the new size")
+        return None
 
     def successor_waits(self, pod: Pod, wanted: Resources, reserved: Claims) -> bool:
         """Whether the pod's successor, made while the pod still counts, fits only after it."""
@@ -153,8 +158,3 @@ def _overlaps(pod: Pod) -> bool:
 
 def _ref(quota: Quota) -> Ref:
     return Ref(quota.namespace, "ResourceQuota", quota.name)
-
-
-def _left(quota: Quota, line: Line, amount: Amount) -> str:
-    left = describe_amount(line[1], max(amount, 0))
-    return f"ResourceQuota {quota.name} has {left} of {'.'.join(line)} left"

@@ -12,9 +12,10 @@ from plumb_common.capacity.pod_totals import applied_totals, held_totals
 from plumb_common.capacity.quotas import Claims
 from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.capacity.supply import NewNode, Survey
+from plumb_common.capacity.topology import Filter, Moves, Placed, new_node_like
 from plumb_common.objects.meta import EMPTY, Record, Ref
 from plumb_common.objects.node import Node
-from plumb_common.objects.pod import Pod
+from plumb_common.objects.pod import Placement, Pod
 from plumb_common.objects.quota import Line
 from plumb_common.quantity import CPU, MEMORY, Amount, Amounts, describe_amount
 
@@ -26,6 +27,7 @@ class Room(Record):
     node: str = ""
     on_node: Mapping[str, int] = EMPTY
     new_node: NewNode | None = None
+    move: Placed | None = None  # the evicted pod, and where its replacement is expected
     on_quotas: Claims = field(default_factory=dict)
     successor_waits: bool = False  # for the pod's own part of a quota
     lacking: str = "on any node"  # where there is none, without the figures of `reason`
@@ -41,6 +43,7 @@ class Reservations:
         self.on_nodes: dict[str, Counter[str]] = {}
         self.new_nodes: list[NewNode] = []
         self.on_quotas: dict[tuple[Ref, Line], Amount] = {}
+        self.moves = Moves()
         # Searches that found nothing, which a pod's siblings need not repeat.
         self.fruitless: set[Hashable] = set()
 
@@ -49,6 +52,8 @@ class Reservations:
             self.on_nodes.setdefault(room.node, Counter()).update(room.on_node)
         if room.new_node:
             self.new_nodes.append(room.new_node)
+        if room.move:
+            self.moves.by_uid[room.move[0].uid] = room.move
         for key, amount in room.on_quotas.items():
             self.on_quotas[key] = self.on_quotas.get(key, 0) + amount
 
@@ -70,9 +75,29 @@ def room_on_own_node(
         for name, amount in demand(wanted).items()
         if amount > applied.get(name, 0) or not in_place
     }
-    if not _fits(shapes, node, growth, reserved):
+    more = {name: amount for name, amount in growth.items() if amount > 0}
+    if not in_place:
+        if not _takes(node, pod.placement):
+            return None
+        for name, amount in _wanted_by_rivals(shapes, node, Size.of(held))._asdict().items():
+            if name in growth:
+                growth[name] += amount
+    if not fits(shapes, node, growth, reserved):
         return None
-    return Room(node=node.name, on_node={name: more for name, more in growth.items() if more > 0})
+    return Room(node=node.name, on_node=more, move=None if in_place else (pod, node))
+
+
+def _wanted_by_rivals(shapes: Shapes, node: Node, vacated: Size) -> Size:
+    """Pending pods that an eviction makes room for are ahead of the replacement in the queue."""
+    free, wanted = shapes.occupancy.free(node), Size(0, 0)
+    for (placement, size), count in shapes.occupancy.waiting.items():
+        if free.plus(vacated).holds(size) and not free.holds(size) and _takes(node, placement):
+            wanted = wanted.plus(size, count)
+    return wanted
+
+
+def _takes(node: Node, placement: Placement) -> bool:
+    return suits(node, placement) and accepts_now(node, placement)
 
 
 def room_on_any_node(
@@ -82,9 +107,10 @@ def room_on_any_node(
     allowed: list[Shape],
     wanted: Amounts,
     reserved: Reservations,
+    tied: Filter | None,
 ) -> Room | None:
     placement, needed = pod.placement, demand(wanted)
-    may_return = own and suits(own, placement) and accepts_now(own, placement)
+    may_return = own and (tied is None or tied(own))
     if own and may_return and (room := room_on_own_node(shapes, pod, own, wanted, reserved)):
         return room
     for shape in allowed:
@@ -93,10 +119,14 @@ def room_on_any_node(
             Size.of(wanted)
         ):
             continue
+        roomy = False
         for node in shape.nodes.values():
-            if _fits(shapes, node, needed, reserved) and accepts_now(node, placement):
-                return Room(node=node.name, on_node=needed)
-        reserved.fruitless.add(search)
+            if fits(shapes, node, needed, reserved) and accepts_now(node, placement):
+                roomy = True
+                if node is not own and (tied is None or tied(node)):
+                    return Room(node=node.name, on_node=needed, move=(pod, node))
+        if not roomy:
+            reserved.fruitless.add(search)
     return None
 
 
@@ -107,6 +137,7 @@ def room_on_new_node(
     allowed: list[Shape],
     wanted: Amounts,
     reserved: Reservations,
+    tied: Filter | None,
 ) -> Room:
     size = Size.of(wanted)
     obstacles = set()
@@ -117,21 +148,28 @@ def room_on_new_node(
         if shape.template is None:
             obstacles.add(f"node group {group.name} has no Ready node")
             continue
+        # Only where the group has nodes now is it known to be able to add one.
+        added = map(new_node_like, shape.nodes.values())
+        node = next((n for n in added if suits(n, pod.placement) and (not tied or tied(n))), None)
+        if node is None:
+            continue
         headroom = survey.headroom(group, shape.template, reserved.new_nodes)
         if headroom.nodes != 0:
-            return Room(new_node=NewNode(group.name, shape.template))
+            return Room(new_node=NewNode(group.name, shape.template), move=(pod, node))
         obstacles.add(f"node group {group.name} is held by {headroom.limited_by}")
     why = (
         "; ".join(sorted(obstacles)[:3]) or "no node group that would hold it is known to scale up"
     )
-    return Room(f"no node that the pod may run on has room for {describe_size(size)}, and {why}")
+    given = ", given its volumes and other pods' places," if tied else ""
+    full = f"no node that the pod may run on{given} has room for {describe_size(size)}"
+    return Room(f"{full}, and {why}")
 
 
 def describe_size(size: Size) -> str:
     return f"{describe_amount(CPU, size.cpu)} CPU and {describe_amount(MEMORY, size.memory)} memory"
 
 
-def _fits(shapes: Shapes, node: Node, needed: Mapping[str, int], reserved: Reservations) -> bool:
+def fits(shapes: Shapes, node: Node, needed: Mapping[str, int], reserved: Reservations) -> bool:
     taken = shapes.occupancy.taken(node.name)
     promised = reserved.on_nodes.get(node.name, EMPTY)
     for name, amount in needed.items():

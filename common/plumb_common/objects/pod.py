@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from plumb_common.objects.meta import EMPTY, OwnerReference, Record, Wire
 from plumb_common.objects.selectors import NodeSelectorTerm
+from plumb_common.objects.ties import NO_TIES, Ties
 from plumb_common.quantity import Amounts
 
 
@@ -103,6 +104,8 @@ class Pod(Record):
     grace_ends: float | None = None  # when a deleted pod should be gone
     node: str = ""
     placement: Placement = Placement()
+    ties: Ties = NO_TIES
+    claims: tuple[str, ...] = ()  # the PersistentVolumeClaims that it mounts
     restart_policy: str = "Always"
     pod_resources: Resources = NO_RESOURCES
     overhead: Amounts = EMPTY

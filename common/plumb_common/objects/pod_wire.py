@@ -21,7 +21,15 @@ from plumb_common.objects.pod import (
     Termination,
     Toleration,
 )
-from plumb_common.objects.selectors import NodeSelectorTerm
+from plumb_common.objects.selectors import NodeSelector
+from plumb_common.objects.ties import (
+    NO_TIES,
+    Ties,
+    WirePodAffinity,
+    WireSpread,
+    to_spread,
+    to_terms,
+)
 from plumb_common.quantity import WireQuantity, parse_amounts
 from plumb_common.times import epoch
 
@@ -39,23 +47,35 @@ class _ResizePolicy(Wire):
     restart_policy: str = ""
 
 
+class _Port(Wire):
+    host_port: int = 0
+
+
 class _Container(Wire):
     name: str = ""
     resources: WireResources | None = None
     restart_policy: str = ""
     resize_policy: tuple[_ResizePolicy, ...] = ()
+    ports: tuple[_Port, ...] = ()
 
 
-class _NodeSelector(Wire):
-    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+class _ClaimSource(Wire):
+    claim_name: str = ""
+
+
+class _Volume(Wire):
+    persistent_volume_claim: _ClaimSource | None = None
+    ephemeral: Wire | None = None
 
 
 class _NodeAffinity(Wire):
-    required_during_scheduling_ignored_during_execution: _NodeSelector = _NodeSelector()
+    required_during_scheduling_ignored_during_execution: NodeSelector = NodeSelector()
 
 
 class _Affinity(Wire):
     node_affinity: _NodeAffinity = _NodeAffinity()
+    pod_affinity: WirePodAffinity | None = None
+    pod_anti_affinity: WirePodAffinity | None = None
 
 
 class WirePodSpec(Wire):
@@ -65,6 +85,9 @@ class WirePodSpec(Wire):
     node_selector: dict[str, str] | None = None
     affinity: _Affinity = _Affinity()
     tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[WireSpread, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
+    resource_claims: tuple[Wire, ...] = ()
     priority_class_name: str = ""
     active_deadline_seconds: int | None = None
     restart_policy: str = "Always"
@@ -171,6 +194,33 @@ def to_placement(spec: WirePodSpec) -> Placement:
     )
 
 
+def _ties_and_claims(meta: ObjectMeta, spec: WirePodSpec) -> tuple[Ties, tuple[str, ...]]:
+    # Plain loops, since this runs for every pod and nearly always finds nothing.
+    ports: tuple[int, ...] = ()
+    claims: tuple[str, ...] = ()
+    opaque = bool(spec.resource_claims)
+    for container in spec.containers + spec.init_containers:
+        for port in container.ports:
+            if port.host_port:
+                ports += (port.host_port,)
+    for volume in spec.volumes:
+        if volume.persistent_volume_claim:
+            claims += (volume.persistent_volume_claim.claim_name,)
+        elif volume.ephemeral:
+            opaque = True
+    near, apart = spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity
+    if not (near or apart or spec.topology_spread_constraints or ports or opaque):
+        return NO_TIES, claims
+    namespace = meta.namespace
+    spread = tuple(
+        to_spread(each, namespace, meta.labels or {})
+        for each in spec.topology_spread_constraints
+        if each.when_unsatisfiable == "DoNotSchedule"
+    )
+    ties = Ties(to_terms(near, namespace), to_terms(apart, namespace), spread, ports, opaque)
+    return NO_TIES if ties == NO_TIES else shared(ties), claims
+
+
 def _termination(run: _Run | None) -> Termination | None:
     if run is None:
         return None
@@ -204,6 +254,7 @@ def to_pod(wire: WirePod) -> Pod:
     meta, spec, status = wire.metadata, wire.spec, wire.status
     holding = {c.type: c for c in status.conditions if c.status == "True"}
     ready = holding.get("Ready")
+    ties, claims = _ties_and_claims(meta, spec)
     return Pod(
         namespace=intern(meta.namespace),
         name=meta.name,
@@ -220,6 +271,8 @@ def to_pod(wire: WirePod) -> Pod:
         grace_ends=epoch(meta.deletion_timestamp),
         node=intern(spec.node_name),
         placement=to_placement(spec),
+        ties=ties,
+        claims=claims,
         restart_policy=intern(spec.restart_policy),
         pod_resources=to_resources(spec.resources),
         overhead=shared_map(parse_amounts(spec.overhead)),

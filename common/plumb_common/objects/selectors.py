@@ -41,3 +41,7 @@ class LabelSelector(Wire):
 class NodeSelectorTerm(Wire):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Wire):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()

@@ -40,6 +40,7 @@ class Workload(Record):
     replicas: int | None = None  # how many pods it wants; None for jobs and unscalable kinds
     containers: tuple[Container, ...] = ()  # of the pod template; empty for custom kinds
     placement: Placement = Placement()
+    node: str = ""  # if the template names one
     pod_resources: Resources = NO_RESOURCES
     parallelism: int = 1  # how many pods a Job runs at once
     ordered: bool = False  # it creates a pod only once those before it are Ready
@@ -141,6 +142,7 @@ def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
         replicas=wire.status.desired_number_scheduled if spec.replicas is None else spec.replicas,
         containers=to_containers(pod_spec),
         placement=to_placement(pod_spec),
+        node=pod_spec.node_name,
         pod_resources=to_resources(pod_spec.resources),
         parallelism=spec.parallelism,
         ordered=spec.pod_management_policy == "OrderedReady",
