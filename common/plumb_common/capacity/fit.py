@@ -1,31 +1,36 @@
 """How large a pod may be, and whether there is room for it to grow now."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.flags import CapacityFlags
-from plumb_common.capacity.node_caps import allowed_shapes, node_caps, vacancy_caps
-from plumb_common.capacity.occupancy import Size, resident_key
+from plumb_common.capacity.node_caps import allowed_shapes, node_caps
+from plumb_common.capacity.occupancy import Size, demand, resident_key
+from plumb_common.capacity.placement import accepts_now
 from plumb_common.capacity.pod_totals import applied_totals, pod_totals, written_totals
 from plumb_common.capacity.quotas import Claims, Quotas
 from plumb_common.capacity.room import (
     Reservations,
     Room,
     describe_size,
+    fits,
     room_on_any_node,
     room_on_new_node,
     room_on_own_node,
 )
-from plumb_common.capacity.shapes import Shapes
+from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.capacity.supply import Supply
-from plumb_common.capacity.topology import Topology
+from plumb_common.capacity.topology import Moves, Topology
+from plumb_common.capacity.vacancy import best_share, caps_at, nodes_are_full, vacancies
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
 from plumb_common.objects.node import Node
 from plumb_common.objects.pod import NO_RESOURCES, Pod, Resources
+from plumb_common.objects.workload import Workload
+from plumb_common.quantity import RESOURCES, Amounts
 from plumb_common.store import Store
 
 
@@ -76,10 +81,8 @@ class Fit:
             written = Size.of(written_totals(pod, ownership, defaults).requests)
             current = Size(*map(max, current, written))
         caps = node_caps(self._shapes, pod, allowed, Size.of(requests), current)
-        daemon_set = resident_key(pod)
-        if daemon_set and len(allowed) == 1 and (stored is None or unplaced):
-            siblings = ownership.pods_owned_by(daemon_set)
-            caps += vacancy_caps(self._shapes, allowed[0].example, siblings, current)
+        if stored is None or unplaced:
+            caps += self._vacancy_caps(pod, autoscaler, allowed, requests, current)
         return [
             *caps,
             *self._quotas.caps(
@@ -113,6 +116,66 @@ class Fit:
         """Return what the change adds to quotas once it is over."""
         return self._quotas.claims(pod, wanted, in_place=True)
 
+    def is_crowded_out(self, pod: Pod) -> bool:
+        """Whether no node has room for a Pending pod, but one would at its template's size."""
+        requests = pod_totals(pod).requests
+        written = Size.of(written_totals(pod, self._cluster.ownership, NO_RESOURCES).requests)
+        allowed = allowed_shapes(self._shapes, pod, None, requests)
+        free, size = self._vacancies(pod, allowed, requests).values(), Size.of(requests)
+        least = Size(*map(min, written, size))
+        return any(room.holds(least) for room in free) and not any(r.holds(size) for r in free)
+
+    def node_may_come(self, pod: Pod, now: float) -> bool:
+        """Whether a node for a Pending pod is on its way, or can be added."""
+        requests, survey = pod_totals(pod).requests, self.supply.survey(now)
+        allowed = allowed_shapes(self._shapes, pod, None, requests)
+        groups = filter(None, (survey.groups.get(shape.pool) for shape in allowed))
+        if any(g.scalable and g.size > sum(node.ready for node in g.nodes) for g in groups):
+            return True
+        tied = self._topology.filter_for(pod, Moves())
+        return bool(
+            room_on_new_node(self._shapes, survey, pod, allowed, requests, Reservations(), tied)
+        )
+
+    def _vacancy_caps(
+        self, pod: Pod, autoscaler: Autoscaler, allowed: list[Shape], wanted: Amounts, written: Size
+    ) -> list[Cap]:
+        if resident_key(pod) and len(allowed) == 1:  # No other node can take it.
+            node = allowed[0].example
+            free = vacancies(self._shapes.occupancy, [node], self._siblings(pod))
+            return caps_at(free[node.name], written, f"the free room on node {node.name}")
+        if not nodes_are_full(autoscaler):
+            return []
+        owner, size = self._owner(pod), Size.of(wanted)
+        active = [sibling for sibling in self._siblings(pod) if sibling.active]
+        replicas = max((owner and owner.replicas) or 0, len(active))
+        lacking = max(replicas - sum(bool(sibling.node) for sibling in active), 1)
+        least = Size(*map(min, written, size))
+        share = best_share(self._vacancies(pod, allowed, wanted), lacking, least, size)
+        return caps_at(share, written, "the free room on nodes") if share else []
+
+    def _vacancies(self, pod: Pod, allowed: list[Shape], requests: Amounts) -> dict[str, Size]:
+        """Return the free room of the nodes where only CPU or memory may keep the pod out."""
+        rest = demand({name: each for name, each in requests.items() if name not in RESOURCES})
+        nothing = Reservations()
+        tied = self._topology.filter_for(pod, nothing.moves)
+        nodes = (
+            node
+            for shape in allowed
+            for node in shape.nodes.values()
+            if accepts_now(node, pod.placement)
+            and fits(self._shapes, node, rest, nothing)
+            and (tied is None or tied(node))
+        )
+        return vacancies(self._shapes.occupancy, nodes, self._siblings(pod))
+
+    def _owner(self, pod: Pod) -> Workload | None:
+        return self._cluster.ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
+
+    def _siblings(self, pod: Pod) -> Collection[Pod]:
+        ownership = self._cluster.ownership
+        return ownership.pods_owned_by(pod.owner.ref(pod.namespace)) if pod.owner else ()
+
     def _node_room(
         self, pod: Pod, wanted: Resources, reserved: Reservations, now: float, *, in_place: bool
     ) -> Room:
@@ -134,10 +197,7 @@ class Fit:
 
     def _pinned_to(self, pod: Pod) -> Node | None:
         """Return the running pod's node, if its replacement can have no other."""
-        owner = (
-            self._cluster.ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
-        )
-        pinned = resident_key(pod) or (owner and owner.node)
+        pinned = resident_key(pod) or ((owner := self._owner(pod)) and owner.node)
         return self.nodes.get("", pod.node) if pinned else None
 
     def _stored(self, pod: Pod) -> Pod | None:

@@ -1,10 +1,7 @@
 """The largest node that a pod may run on."""
 
-from collections.abc import Iterable
-
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.occupancy import Size, resident_key
-from plumb_common.capacity.pod_totals import held_totals
 from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.objects.node import Node
 from plumb_common.objects.pod import Pod
@@ -42,7 +39,8 @@ def node_caps(
     # Nodes hold growth back but never shrink a pod. One that is larger than every node in sight
     # runs on, or was written for, a pool that is cordoned or scaled to zero.
     kept = Size(*map(min, current, wanted))
-    room, shape = _best([option for option in options if option[0].holds(kept)] or options, wanted)
+    options = [option for option in options if option[0].holds(kept)] or options
+    room, shape = max(options, key=lambda option: (merit(option[0], wanted), option[1].title))
     cause = f"the size of {shape.title}"
     return [
         Cap(CPU, "requests", max(room.cpu, kept.cpu), cause),
@@ -50,25 +48,8 @@ def node_caps(
     ]
 
 
-def vacancy_caps(shapes: Shapes, node: Node, siblings: Iterable[Pod], written: Size) -> list[Cap]:
-    """Cap a DaemonSet's new pod to what is free now, since no other node can take it."""
-    free = shapes.occupancy.free(node)
-    for pod in siblings:
-        if pod.node == node.name and pod.deleting and not pod.finished:
-            free = free.plus(Size.of(held_totals(pod).requests))
-    cause = f"the free room on node {node.name}"
-    return [
-        Cap(CPU, "requests", max(free.cpu, written.cpu), cause),
-        Cap(MEMORY, "requests", max(free.memory, written.memory), cause),
-    ]
-
-
-def _best(options: Iterable[tuple[Size, Shape]], wanted: Size) -> tuple[Size, Shape]:
-    def merit(option: tuple[Size, Shape]) -> tuple[float, int, int, str]:
-        room, shape = option
-        cpu = room.cpu / wanted.cpu if wanted.cpu > room.cpu else 1.0
-        memory = room.memory / wanted.memory if wanted.memory > room.memory else 1.0
-        # Too little memory kills where too little CPU slows, so memory counts twice.
-        return cpu * memory * memory, room.memory, room.cpu, shape.title
-
-    return max(options, key=merit)
+def merit(room: Size, wanted: Size) -> tuple[float, int, int]:
+    cpu = room.cpu / wanted.cpu if wanted.cpu > room.cpu else 1.0
+    memory = room.memory / wanted.memory if wanted.memory > room.memory else 1.0
+    # Too little memory kills where too little CPU slows, so memory counts twice.
+    return cpu * memory * memory, room.memory, room.cpu

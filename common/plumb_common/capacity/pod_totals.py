@@ -6,6 +6,7 @@ from plumb_common.objects.meta import EMPTY
 from plumb_common.objects.pod import Pod, Resources, Role
 from plumb_common.ownership import Ownership
 from plumb_common.quantity import Amount, Amounts
+from plumb_common.sizing.annotations import declared_resources
 
 
 def pod_totals(pod: Pod, proposed: Mapping[str, Resources] = EMPTY) -> Resources:
@@ -69,8 +70,9 @@ def defaulted(resources: Resources, defaults: Resources) -> Resources:
 def written_totals(pod: Pod, ownership: Ownership, defaults: Resources) -> Resources:
     """Return the totals that the pod would have with its template's resources, if that is known."""
     owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
-    templates = owner.containers if owner else ()
-    return pod_totals(pod, {c.name: defaulted(c.resources, defaults) for c in templates})
+    if not (owner and owner.containers):
+        return pod_totals(pod, declared_resources(pod))
+    return pod_totals(pod, {c.name: defaulted(c.resources, defaults) for c in owner.containers})
 
 
 def _peak(containers: list[tuple[Role, Amounts]]) -> dict[str, Amount]:

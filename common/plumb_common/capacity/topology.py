@@ -82,8 +82,9 @@ class Topology:
         zonal = all(key.endswith(("/zone", "/region")) for key in keys)
 
         def allows(node: Node) -> bool:
-            reached = (zonal or node.name) and all(matches_any(t, node) for t in confining)
-            return bool(reached) or _is_own(pod, node)
+            if not node.name:
+                return zonal and all(matches_any(terms, node) for terms in confining)
+            return node.name == pod.node or all(matches_any(terms, node) for terms in confining)
 
         return allows
 
@@ -217,10 +218,6 @@ def _all_match(selector: tuple[Requirement, ...] | None, labels: Mapping[str, st
     return selector is not None and all(each.matches(labels) for each in selector)
 
 
-def _is_own(pod: Pod, node: Node) -> bool:
-    return bool(pod.node) and node.name == pod.node
-
-
 def _staying(pod: Pod) -> Filter:
-    """Only the node that the pod runs on is known to have what it needs."""
-    return lambda node: _is_own(pod, node)
+    """Only the node that a pod runs on is known to have what it needs."""
+    return lambda node: not pod.node or node.name == pod.node

@@ -1,5 +1,6 @@
 """ResourceQuotas, as far as they bound the CPU and memory of pods."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
@@ -15,6 +16,9 @@ LINES: tuple[Line, ...] = tuple((side, resource) for side in SIDES for resource 
 
 _LINE_NAMED: dict[str, Line] = {".".join(line): line for line in LINES}
 _LINE_NAMED |= {resource: ("requests", resource) for resource in RESOURCES}
+_CHARGED_TO_PODS = re.compile(
+    r"(count/)?pods|ephemeral-storage|hugepages-.*|(requests|limits)\.(?!storage$).*"
+)
 
 
 class Quota(Record):
@@ -23,6 +27,7 @@ class Quota(Record):
     hard: Mapping[Line, Amount]
     used: Mapping[Line, Amount]
     scopes: tuple[Requirement, ...] = ()  # keyed by scope name; a pod must match all
+    overdrawn: tuple[str, ...] = ()  # other lines that pods are charged to, where used exceeds hard
 
 
 class _ScopeRequirement(Wire):
@@ -62,6 +67,17 @@ def _lowest(*sources: dict[str, WireQuantity] | None) -> dict[Line, Amount]:
     return amounts
 
 
+def _overdrawn(status: _Status) -> tuple[str, ...]:
+    used = status.used or {}
+    return tuple(
+        name
+        for name, hard in (status.hard or {}).items()
+        if name not in _LINE_NAMED
+        and _CHARGED_TO_PODS.fullmatch(name)
+        and parse_amount(name, used.get(name, 0)) > parse_amount(name, hard)
+    )
+
+
 def _to_quota(wire: _Quota) -> Quota:
     spec, selected = wire.spec, wire.spec.scope_selector.match_expressions
     return Quota(
@@ -70,6 +86,7 @@ def _to_quota(wire: _Quota) -> Quota:
         # Admission enforces the status, which follows the spec a moment later.
         hard=_lowest(spec.hard, wire.status.hard),
         used=_lowest(wire.status.used),
+        overdrawn=_overdrawn(wire.status),
         scopes=(
             *(Requirement(scope, "Exists") for scope in spec.scopes),
             *(Requirement(scope.scope_name, scope.operator, scope.values) for scope in selected),

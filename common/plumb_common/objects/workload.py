@@ -19,6 +19,15 @@ from plumb_common.objects.meta import (
 from plumb_common.objects.pod import NO_RESOURCES, Container, Placement, Resources
 from plumb_common.objects.pod_wire import WirePodSpec, to_containers, to_placement, to_resources
 
+REVISION_LABEL = "controller-revision-hash"
+
+
+class Rollout(Record):
+    """A StatefulSet's or DaemonSet's pods may be older than its template."""
+
+    revision: str  # the newest, which a DaemonSet does not tell
+    manual: bool  # the strategy is OnDelete
+
 
 class JobState(Record):
     wanted_pods: int
@@ -45,6 +54,7 @@ class Workload(Record):
     parallelism: int = 1  # how many pods a Job runs at once
     ordered: bool = False  # it creates a pod only once those before it are Ready
     job: JobState | None = None
+    rollout: Rollout | None = None
     deleting: bool = False
 
     @property
@@ -81,12 +91,17 @@ class _Uncounted(Wire):
     failed: tuple[str, ...] = ()
 
 
+class _UpdateStrategy(Wire):
+    type: str = ""
+
+
 class _Spec(Wire):
     replicas: int | None = None
     template: _PodTemplate = _PodTemplate()
     job_template: _JobTemplate | None = None
     parallelism: int = 1
     pod_management_policy: str = ""
+    update_strategy: _UpdateStrategy = _UpdateStrategy()
     completions: int | None = None
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
@@ -95,6 +110,9 @@ class _Spec(Wire):
 
 class _Status(Wire):
     desired_number_scheduled: int | None = None
+    current_number_scheduled: int = 0
+    updated_number_scheduled: int = 0
+    update_revision: str = ""
     succeeded: int = 0
     failed: int = 0
     uncounted_terminated_pods: _Uncounted = _Uncounted()
@@ -126,6 +144,13 @@ def _job_state(spec: _Spec, status: _Status) -> JobState:
     )
 
 
+def _rollout(spec: _Spec, status: _Status) -> Rollout | None:
+    behind = status.updated_number_scheduled < status.current_number_scheduled
+    if behind or status.update_revision:
+        return Rollout(status.update_revision, spec.update_strategy.type == "OnDelete")
+    return None
+
+
 def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
     meta, spec = wire.metadata, wire.spec
     is_job = (resource.api_version, resource.kind) == ("batch/v1", "Job")
@@ -147,6 +172,7 @@ def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
         parallelism=spec.parallelism,
         ordered=spec.pod_management_policy == "OrderedReady",
         job=_job_state(spec, wire.status) if is_job else None,
+        rollout=_rollout(spec, wire.status),
         deleting=meta.deletion_timestamp is not None,
     )
 

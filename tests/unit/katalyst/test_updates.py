@@ -64,7 +64,7 @@ def test_pods_that_shrink_go_first_if_that_makes_room_for_the_group():
     assert set(steps("181m").values()) == {Reason.GROUP_HELD}
 
 
-@pytest.mark.parametrize(("quota", "cpu"), [("2400m", 1700), ("1100m", 800)])
+@pytest.mark.parametrize(("quota", "cpu"), [("2400m", 1700), ("1100m", 700)])
 def test_a_busy_shard_gets_more_than_an_even_share_of_a_quota(quota, cpu):
     world = with_quota(world_of("100m", {"app-0": "1700m"}), quota)
     assert world.act()["app-0"].sizing.proposed["app"].requests["cpu"] == cpu

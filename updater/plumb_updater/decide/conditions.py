@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from plumb_common.capacity.vacancy import NODES_FULL
 from plumb_common.conditions import Condition, condition
 from plumb_common.model import Autoscaler
 from plumb_common.ownership import Ownership
@@ -23,6 +24,7 @@ OWNED_CONDITIONS = (
     UPDATE_BLOCKED,
     IN_PLACE_UNAVAILABLE,
     CAPPED_TO_FIT,
+    NODES_FULL,
     HPA_CONFLICT,
     OOM_NOT_RESCUED,
     SUPERSEDED,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Phase, Pod
+from plumb_common.objects.workload import REVISION_LABEL
 from plumb_common.settings import DisruptionSettings
 from plumb_common.times import MINUTE
 from plumb_common.windows import NEVER
@@ -59,6 +60,17 @@ def job_at_risk(siblings: Siblings) -> Hold | None:
             "backoffLimit, or have its podFailurePolicy ignore DisruptionTarget",
         )
     return None
+
+
+def outdated(pod: Pod, siblings: Siblings) -> Hold | None:
+    """A StatefulSet or DaemonSet makes the replacement from its newest template, good or bad."""
+    rollout = siblings.workload.rollout if siblings.workload else None
+    if rollout is None or not (pod.ready or rollout.manual):
+        return None
+    if rollout.revision and rollout.revision == pod.labels.get(REVISION_LABEL):
+        return None
+    message = "An eviction could bring the pod back as a newer revision. Finish or undo the rollout"
+    return Hold(Reason.ROLLOUT_UNFINISHED, message)
 
 
 def outside_window(settings: DisruptionSettings, now: float) -> Hold | None:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from plumb_common.capacity.occupancy import is_stranded
+from plumb_common.capacity.vacancy import nodes_are_full
 from plumb_common.gates import Gate
 from plumb_common.model import UpdateMode
 from plumb_common.objects.pod import Pod
@@ -55,7 +57,7 @@ def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
         case.due_at = pod.started + lifetime
     if kills := _unanswered_kills(situation, pod):
         _weigh_kills(situation, case, kills)
-    if case.need:
+    if case.need and not _is_held_back_by_plumb(situation, pod):
         case.hold = _hold_by_autoscaler(situation, case.need) or case.hold
     if situation.gates.enabled(Gate.CPU_STARTUP_BOOST) and (boosted := boosted_containers(pod)):
         _weigh_boost(situation, case, boosted)
@@ -115,6 +117,12 @@ def _weigh_kills(situation: Situation, case: Case, kills: Sequence[Kill]) -> Non
             case.need = need_for(case.goal.gaps, Trigger.OOM, message)
     if case.need:
         case.hold = wait_for_recommender(hopeful, case.pod, autoscaler, size, situation.now)
+
+
+def _is_held_back_by_plumb(situation: Situation, pod: Pod) -> bool:
+    """Such a pod has never run, and waits for nothing: not for history, nor in mode Initial."""
+    autoscaler = situation.autoscaler
+    return is_stranded(pod) and nodes_are_full(autoscaler) and situation.mode is autoscaler.mode
 
 
 def _hold_by_autoscaler(situation: Situation, need: Need) -> Hold | None:

@@ -95,6 +95,7 @@ class Reason(StrEnum):
     EVICTION_REQUIREMENTS = "EvictionRequirements"
     OUTSIDE_WINDOW = "OutsideWindow"
     ROLLOUT_UNHEALTHY = "RolloutUnhealthy"
+    ROLLOUT_UNFINISHED = "RolloutUnfinished"
 
 
 # The reasons that the UpdateBlocked condition reports, the most telling first.

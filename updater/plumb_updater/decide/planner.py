@@ -29,6 +29,7 @@ from plumb_updater.decide.rules import UpdateRules
 from plumb_updater.decide.siblings import Siblings
 from plumb_updater.decide.situation import Situation
 from plumb_updater.decide.steps import Steps
+from plumb_updater.decide.stranded import nodes_full
 
 
 class Planner:
@@ -72,6 +73,7 @@ class Planner:
         conditions = (
             *lost_target(ownership, autoscaler),
             *conditions_for(situation, verdicts),
+            *nodes_full(situation, self._sizing.fit),
             *unrescued(cases),
             *(katalyst_conditions(ownership, situation, cases, verdicts) if katalyst else ()),
         )
@@ -174,6 +176,7 @@ def _review_times(
     situation: Situation, cases: Sequence[Case], verdicts: Sequence[Verdict]
 ) -> Iterator[float]:
     ledger = situation.ledger
+    stranded = any(group.unschedulable for group in situation.groups.values())
     times = (
         *(case.due_at for case in cases),
         *(verdict.step.until for verdict in verdicts if isinstance(verdict.step, Hold)),
@@ -181,5 +184,7 @@ def _review_times(
         *(entry.doubted_until for entry in ledger.resizes.values()),
         *(replacement_deadline(entry, situation.rules) for entry in ledger.evictions.values()),
         ledger.backoff.until if ledger.backoff else None,
+        # Room comes and goes with other workloads' pods, which wake nobody here.
+        situation.now + situation.rules.replacement_timeout if stranded else None,
     )
     return (time for time in times if time and situation.now < time < math.inf)

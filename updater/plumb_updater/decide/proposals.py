@@ -18,6 +18,10 @@ class Proposal:
     size: Size
     gaps: tuple[Gap, ...]  # from the requests in force
 
+    @property
+    def capped(self) -> bool:
+        return any(step.reason is Reason.CAPACITY for step in self.sizing.adjustments)
+
 
 class Proposals:
     def __init__(self, context: SizingContext, autoscaler: Autoscaler) -> None:
@@ -57,6 +61,7 @@ class Proposals:
             pod.owner,
             pod.node if resident_key(pod) else bool(pod.node),
             pod.unschedulable,
+            () if pod.node else pod.claims,
             id(self._autoscaler.recommendation_for(pod)),
             id(pod.annotations),
             id(pod.placement),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
+from plumb_common.objects.workload import REVISION_LABEL
 from plumb_common.quantity import MEMORY
 from plumb_updater.decide.eligibility import Gap
 from plumb_updater.decide.ooms import current_kills
@@ -44,4 +45,4 @@ def _revision_of(pod: Pod, siblings: Siblings) -> tuple[Ref, str]:
     own = siblings.workload
     if own and own.kind == "ReplicaSet" and own.owner:
         return own.owner.ref(own.namespace), own.name
-    return siblings.owner, pod.labels.get("controller-revision-hash", "")
+    return siblings.owner, pod.labels.get(REVISION_LABEL, "")

@@ -6,6 +6,7 @@ from functools import cached_property
 from plumb_common.capacity.fit import Fit
 from plumb_common.capacity.pod_totals import pod_totals
 from plumb_common.capacity.room import Reservations, Room
+from plumb_common.capacity.vacancy import nodes_are_full
 from plumb_common.model import UpdateMode
 from plumb_common.objects.pod import Phase, Pod
 from plumb_common.objects.workload import WORKLOAD_KINDS
@@ -13,6 +14,7 @@ from plumb_updater.decide import guards, obstacles
 from plumb_updater.decide.backoff import Failure
 from plumb_updater.decide.needs import Case
 from plumb_updater.decide.plan import Action, Hold, Need, Reason, Trigger, Verb
+from plumb_updater.decide.proposals import Proposal
 from plumb_updater.decide.revisions import Revisions
 from plumb_updater.decide.siblings import Siblings
 from plumb_updater.decide.situation import Situation
@@ -22,6 +24,7 @@ _NOT_STARTED = Hold(Reason.NOT_STARTED, "The pod has not started")
 _OUT_OF_ORDER = Hold(
     Reason.WORKLOAD_BUDGET, "The StatefulSet would not replace it until earlier pods are Ready"
 )
+_SPARING = (Reason.DO_NOT_EVICT, Reason.JOB_WOULD_FAIL, Reason.ROLLOUT_UNFINISHED)
 
 
 class Steps:
@@ -55,7 +58,7 @@ class Steps:
             message = "The webhook's status Lease is stale; check vpa-admission-controller"
             return Hold(Reason.WEBHOOK_DOWN, message)
         missing = siblings.workload is None and siblings.owner.kind in WORKLOAD_KINDS
-        if missing or siblings.wanted <= 0:
+        if missing or siblings.wanted <= 0 or (siblings.workload and siblings.workload.deleting):
             return Hold(Reason.NO_CONTROLLER, f"{siblings.owner} is gone or wants no more pods")
         return None
 
@@ -66,8 +69,8 @@ class Steps:
             # Nothing else frees a pod that was admitted too large for any node.
             if not (pod.unschedulable and need.shrinks):
                 return _NOT_STARTED
-            if mode.evicts:
-                return self._evict(case, need)
+            if mode is not UpdateMode.IN_PLACE:
+                return self._free_stranded(case, need)
         if not (mode.resizes or unboost):
             return obstacles.finishing_resize(self._situation, case) or self._evict(case, need)
         # A native sidecar that dies at its start keeps the pod Pending until it gets more memory.
@@ -87,6 +90,16 @@ class Steps:
         until = min(filter(None, (step.until, obstacle.until)), default=None)
         return replace(step, detail=detail, until=until)
 
+    def _free_stranded(self, case: Case, need: Need) -> Action | Hold:
+        """A pod that may not be evicted is resized instead, whatever the mode."""
+        situation, step = self._situation, self._evict(case, need)
+        if isinstance(step, Action) or step.reason not in _SPARING:
+            return step
+        case = replace(case, proposal=situation.proposals.resize(case.pod))
+        if obstacles.to_resizing(situation, case, need):
+            return step
+        return obstacles.until_later(situation, case, need) or self._resize(case, need)
+
     def _resize(self, case: Case, need: Need) -> Action | Hold:
         pod, siblings, size = case.pod, case.siblings, case.proposal.size
         skip_budget = self._situation.rules.in_place_skip_disruption_budget
@@ -104,12 +117,22 @@ class Steps:
             )
         elif not (skip_budget or need.rescue or siblings.may_resize(pod)):
             hold = _workload_budget(siblings)
+        hold = hold or self._taking_promised_room(case, need)
         if hold is None and self._outlook.resizes_left < 1:
             hold = Hold(Reason.RESIZE_RATE, "--eviction-rate-limit allows no more resizes for now")
         verb = Verb.UNBOOST if unboost else Verb.RESIZE
         return hold or Action(
             verb, case.proposal.sizing, restarts, obsolete_annotations=case.obsolete_annotations
         )
+
+    def _taking_promised_room(self, case: Case, need: Need) -> Hold | None:
+        pod, reserved = case.pod, self._reserved
+        if need.rescue or not need.grows or pod.node not in reserved.on_nodes:
+            return None
+        wanted = pod_totals(pod, case.proposal.size)
+        if self._fit.room_for(pod, wanted, reserved, self._situation.now, in_place=True):
+            return None
+        return Hold(Reason.AWAITING_REPLACEMENT, "An evicted pod's replacement needs the room")
 
     def _evict(self, case: Case, need: Need) -> Action | Hold:
         situation, pod, siblings = self._situation, case.pod, case.siblings
@@ -124,10 +147,11 @@ class Steps:
             self._hold_by_wish(case, need)
             or (self._too_few_replicas(case, need) if pod.node else None)
             or guards.job_at_risk(siblings)
+            or guards.outdated(pod, siblings)
             or self._backing_off(pod)
             or obstacles.to_evicting(situation, pod, need)
             or self._hold_by_budgets(case, need)
-            or self._awaiting_replacement(need)
+            or self._awaiting_replacement(need, proposal)
             or (None if siblings.would_recreate(pod) else _OUT_OF_ORDER)
             or guards.too_new(situation.autoscaler, situation.now)
         )
@@ -136,12 +160,8 @@ class Steps:
         if self._outlook.evictions_left < 1:
             message = "--eviction-rate-limit allows no more evictions for now"
             return Hold(Reason.EVICTION_RATE, message)
-        if (
-            pod.ready
-            and need.grows
-            and siblings.unschedulable
-            and siblings.owner.kind != "DaemonSet"
-        ):
+        crowded = siblings.unschedulable or nodes_are_full(situation.autoscaler)
+        if pod.ready and need.grows and crowded and siblings.owner.kind != "DaemonSet":
             return Hold(Reason.NO_ROOM, "Another pod of the workload is still waiting for a node")
         room = Room()
         if pod.node and situation.settings.fit_to_cluster:
@@ -160,13 +180,15 @@ class Steps:
     def _hold_by_wish(self, case: Case, need: Need) -> Hold | None:
         situation, pod = self._situation, case.pod
         unboost = need.trigger is Trigger.BOOST_EXPIRED
+        if not pod.node:  # It serves nobody, and may never start as it is.
+            return guards.protected(pod)
         return (
             guards.protected(pod)
             or guards.spared_job(pod, case.siblings, situation.settings)
             or (
                 None if unboost else guards.unmet_requirements(situation.autoscaler, case.goal.gaps)
             )
-            or (guards.outside_window(situation.settings, situation.now) if pod.node else None)
+            or guards.outside_window(situation.settings, situation.now)
         )
 
     def _too_few_replicas(self, case: Case, need: Need) -> Hold | None:
@@ -202,9 +224,11 @@ class Steps:
             return Hold(Reason.CLUSTER_BUDGET, message)
         return None
 
-    def _awaiting_replacement(self, need: Need) -> Hold | None:
+    def _awaiting_replacement(self, need: Need, proposal: Proposal) -> Hold | None:
         # One eviction at first, and one more at a time for each replacement that turned out well.
-        if self._unjudged <= self._situation.ledger.good_replacements + need.rescue:
+        # A cap moves as siblings go, so then the size that room was found for would not hold.
+        more = 0 if proposal.capped else self._situation.ledger.good_replacements
+        if self._unjudged <= more + need.rescue:
             return None
         return Hold(Reason.AWAITING_REPLACEMENT, "An evicted pod's replacement is checked first")
 

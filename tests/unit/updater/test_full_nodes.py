@@ -1,0 +1,137 @@
+"""A pod that Plumb's size keeps Pending, where its template's would have been scheduled."""
+
+import pytest
+from msgspec.structs import replace
+
+from plumb_common.capacity.pod_totals import pod_totals
+from plumb_common.capacity.room import Room
+from plumb_common.objects.pod import Phase
+from plumb_common.sizing.annotations import DECLARED_RESOURCES, format_declared_resources
+from plumb_common.sizing.result import Purpose
+from plumb_common.times import MINUTE
+from plumb_sandbox import Node
+from plumb_updater.decide import Reason, Verb
+from tests.support import records
+from tests.support.capacity import POOL, status_config_map, status_yaml
+from tests.support.planning import World
+from tests.support.ties import mounting
+
+STRANDED = {"node": "", "phase": Phase.PENDING, "ready_since": None, "unschedulable": True}
+
+
+class Crowded(World):
+    """One core of four is free, and pods that were written with 100m have been given two."""
+
+    def __init__(self, kind="ReplicaSet", *, pending=1, taken="3", template=(), **options):
+        super().__init__(kind, replicas=0, **dict(template))
+        wanted = records.workload(kind, replicas=pending, **dict(template))
+        self.cluster.workloads[kind].put(wanted)
+        node, nodes = Node("node", "4", labels={POOL: "workers"}), self.sizing.fit.nodes
+        nodes.put(records.decoded(nodes.kind, node.manifest()))
+        self.cluster.pods.put(replace(records.pod("other", requests=taken), node="node"))
+        self.autoscale("2/1Gi", **options)
+        for _ in range(pending):
+            self.add(self.admission(), statuses=(), started=None, **STRANDED)
+
+    def admission(self):
+        return self.sizing.size(self._template, self.autoscaler, Purpose.ADMISSION)
+
+    def admitted(self):
+        return pod_totals(self._template, self.admission().proposed).requests
+
+    def full_after(self, seconds):
+        """Write the conditions as the updater would, and tell whether NodesFull is one."""
+        self.now += seconds
+        self.autoscaler = replace(self.autoscaler, conditions=self.plan().conditions)
+        return self.autoscaler.condition("NodesFull") is not None
+
+
+@pytest.mark.parametrize(
+    ("mode", "verb"),
+    [
+        ("Recreate", Verb.EVICT),
+        ("InPlaceOrRecreate", Verb.EVICT),
+        ("InPlace", Verb.RESIZE),
+        ("Initial", Verb.EVICT),
+    ],
+)
+def test_a_pod_that_finds_no_node_gets_what_is_free_until_it_has_one(mode, verb):
+    world = Crowded(mode=mode)
+    assert (world.full_after(29), world.steps()) == (False, {})
+    assert world.plan().review_at is not None
+    assert world.full_after(1)
+    (action,) = world.act().values()
+    assert action.verb is verb
+    assert action.sizing.proposed["app"].requests == world.admitted() == records.amounts("1/1Gi")
+    if verb is Verb.EVICT:
+        world.remove("app-0")
+    assert world.full_after(1)
+    world.remove("app-0")
+    world.add(action.sizing)
+    assert not world.full_after(1)
+    assert Verb.EVICT not in world.steps().values()
+    assert world.admitted()["cpu"] == 2000
+
+
+def test_pending_siblings_share_the_free_room():
+    world = Crowded(pending=4)
+    assert world.full_after(30)
+    assert world.admitted()["cpu"] == 250
+
+
+@pytest.mark.parametrize("taken", ["1", "3950m"])
+def test_a_pod_that_is_pending_whatever_its_size_is_left_alone(taken):
+    world = Crowded(taken=taken)
+    assert (world.full_after(60 * MINUTE), world.steps()) == (False, {})
+
+
+@pytest.mark.parametrize("bounds", [(0, 9, 1), (0, 2, 2)], ids=["may grow", "is growing"])
+def test_a_node_autoscaler_gets_its_time(bounds):
+    world = Crowded()
+    statuses = world.sizing.fit.supply.statuses
+    for minutes, full in ((14, False), (1, True)):
+        status = status_yaml({"workers": bounds}, written=world.now + minutes * MINUTE)
+        statuses.put(records.decoded(statuses.kind, status_config_map(status)))
+        assert world.full_after(minutes * MINUTE) is full
+
+
+@pytest.mark.parametrize(
+    ("kind", "template"),
+    [
+        ("Job", {"spec": {"backoffLimit": 0}}),
+        ("ReplicaSet", {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}),
+    ],
+)
+def test_a_pending_pod_that_may_not_be_evicted_is_resized(kind, template):
+    world = Crowded(kind, template=template)
+    world.full_after(30)
+    assert world.steps() == {"app-0": Verb.RESIZE}
+
+
+def test_neither_eviction_requirements_nor_an_unbound_claim_keep_a_pod_pending():
+    only_up = [{"resources": ["cpu"], "changeRequirement": "TargetHigherThanRequests"}]
+    policy = {"evictionRequirements": only_up}
+    world = Crowded("StatefulSet", template=mounting("new"), update_policy=policy)
+    world.full_after(30)
+    assert world.steps() == {"app-0": Verb.EVICT}
+
+
+def test_a_pod_whose_template_is_unknown_falls_back_on_what_it_declared():
+    world = Crowded()
+    world.cluster.workloads["ReplicaSet"].put(replace(world.owner, replicas=1, containers=()))
+    declared = format_declared_resources({"app": records.resources("100m/100Mi")})
+    world.change("app-0", annotations={DECLARED_RESOURCES: declared})
+    world.full_after(30)
+    assert world.steps() == {"app-0": Verb.EVICT}
+
+
+def test_no_resize_takes_the_room_that_a_replacement_was_promised():
+    world = World(replicas=1).autoscale("1", mode="InPlace")
+    nodes = world.sizing.fit.nodes
+    nodes.put(records.decoded(nodes.kind, Node("node", "2").manifest()))
+
+    def step(promised):
+        room = Room(node="node", on_node={"cpu": promised})
+        return world.steps(promised_room=lambda: [room])["app-0"]
+
+    assert (step(1000), step(1001)) == (Verb.RESIZE, Reason.AWAITING_REPLACEMENT)

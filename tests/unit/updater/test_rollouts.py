@@ -1,0 +1,53 @@
+"""An eviction must bring back the same revision, and must bring back a pod at all."""
+
+import pytest
+from msgspec.structs import replace
+
+from plumb_common.objects.workload import REVISION_LABEL, WORKLOAD_KINDS
+from plumb_updater.decide import Reason, Verb
+from tests.support import manifests, records
+from tests.support.planning import World
+
+HELD = Reason.ROLLOUT_UNFINISHED
+
+
+def rolling(kind, status, strategy="RollingUpdate", mode="Recreate"):
+    world = World(kind, labels={REVISION_LABEL: "old"}).autoscale("200m", mode=mode)
+    spec = {"updateStrategy": {"type": strategy}}
+    manifest = manifests.workload(kind, records.NAMESPACE, replicas=4, spec=spec)
+    world.cluster.workloads[kind].put(
+        records.decoded(WORKLOAD_KINDS[kind], manifest | {"status": status})
+    )
+    return world
+
+
+def daemons(updated):
+    counts = {"desired": 4, "current": 4, "updated": updated}
+    return {f"{name}NumberScheduled": count for name, count in counts.items()}
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "step"),
+    [
+        ("StatefulSet", {"updateRevision": "new"}, HELD),
+        ("StatefulSet", {"updateRevision": "old"}, Verb.EVICT),
+        ("DaemonSet", daemons(1), HELD),
+        ("DaemonSet", daemons(4), Verb.EVICT),
+    ],
+)
+def test_a_healthy_pod_is_not_evicted_into_a_newer_revision(kind, status, step):
+    assert rolling(kind, status).steps()["app-0"] is step
+    assert rolling(kind, status, mode="InPlaceOrRecreate").steps()["app-0"] is Verb.RESIZE
+
+
+@pytest.mark.parametrize(("strategy", "step"), [("RollingUpdate", Verb.EVICT), ("OnDelete", HELD)])
+def test_nor_an_unready_one_where_its_owner_chooses_when_to_upgrade(strategy, step):
+    world = rolling("StatefulSet", {"updateRevision": "new"}, strategy)
+    world.change("app-0", ready_since=None)
+    assert world.steps()["app-0"] is step
+
+
+def test_a_controller_that_is_being_deleted_would_replace_no_pod():
+    world = World().autoscale("200m")
+    world.cluster.workloads["ReplicaSet"].put(replace(world.owner, deleting=True))
+    assert set(world.steps().values()) == {Reason.NO_CONTROLLER}
