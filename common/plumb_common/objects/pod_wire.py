@@ -30,15 +30,15 @@ from plumb_common.objects.ties import (
     to_spread,
     to_terms,
 )
-from plumb_common.quantity import WireQuantity, parse_amounts
+from plumb_common.quantity import Quantities, WireQuantity, parse_amounts
 from plumb_common.times import epoch
 
 _Pairs = tuple[tuple[str, WireQuantity], ...]
 
 
 class WireResources(Wire):
-    requests: dict[str, WireQuantity] | None = None
-    limits: dict[str, WireQuantity] | None = None
+    requests: Quantities = None
+    limits: Quantities = None
     claims: tuple[msgspec.Raw, ...] | None = None
 
 
@@ -92,7 +92,7 @@ class WirePodSpec(Wire):
     active_deadline_seconds: int | None = None
     restart_policy: str = "Always"
     resources: WireResources | None = None
-    overhead: dict[str, WireQuantity] | None = None
+    overhead: Quantities = None
 
 
 class _Run(Wire):

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
 from plumb_common.objects.selectors import Requirement
-from plumb_common.quantity import RESOURCES, Amount, WireQuantity, parse_amount
+from plumb_common.quantity import RESOURCES, Amount, Quantities, parse_amount
 
 Side: TypeAlias = Literal["requests", "limits"]
 Line: TypeAlias = tuple[Side, str]  # ("limits", "cpu") is a quota's `limits.cpu`
@@ -41,14 +41,14 @@ class _ScopeSelector(Wire):
 
 
 class _Spec(Wire):
-    hard: dict[str, WireQuantity] | None = None
+    hard: Quantities = None
     scopes: tuple[str, ...] = ()
     scope_selector: _ScopeSelector = _ScopeSelector()
 
 
 class _Status(Wire):
-    hard: dict[str, WireQuantity] | None = None
-    used: dict[str, WireQuantity] | None = None
+    hard: Quantities = None
+    used: Quantities = None
 
 
 class _Quota(Wire):
@@ -57,7 +57,7 @@ class _Quota(Wire):
     status: _Status = _Status()
 
 
-def _lowest(*sources: dict[str, WireQuantity] | None) -> dict[Line, Amount]:
+def _lowest(*sources: Quantities) -> dict[Line, Amount]:
     amounts: dict[Line, Amount] = {}
     for source in sources:
         for name, quantity in (source or {}).items():
