@@ -1,6 +1,5 @@
 """Exponentially decaying histograms with upstream's buckets, one per row of a matrix."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +34,8 @@ class Scale:
 
     def bucket_of(self, amounts: Floats) -> Indices:
         values = amounts / self._unit
-        exact = np.log(values * (GROWTH - 1) / self._first_width + 1) / math.log(GROWTH)
+        # Both logarithms are numpy's, whose last bit differs from libm's on some processors.
+        exact = np.log(values * (GROWTH - 1) / self._first_width + 1) / np.log(GROWTH)
         return indices(np.where(values < self._first_width, 0, np.minimum(exact, BUCKETS - 1)))
 
 

@@ -5,7 +5,7 @@ import math
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from plumb_common.model import ContainerPolicy
@@ -110,6 +110,7 @@ def replay(steps):
 
 @quick
 @given(passes)
+@example([(0, [(10, 10**7)] * 5), (61, [(10, 20_500_000)] * 5)])  # on the edges of buckets
 def test_columns_agree_with_the_scalar_model(steps):
     histories, rows, scalars, now = replay(steps)
     for row, scalar, bounds in zip(
