@@ -1,7 +1,9 @@
 import asyncio
 import contextlib
+from unittest import mock
 
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from plumb_sandbox import SandboxError
 from plumb_sandbox.binaries import install_all
@@ -15,6 +17,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("plumb")
+# Hypothesis also draws on the constants of whichever of our modules a worker has imported so far.
+mock.patch.object(providers, "is_local_module_file", lambda _: False).start()
 
 
 def pytest_xdist_setupnodes():
