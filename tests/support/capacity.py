@@ -10,6 +10,9 @@ from plumb_common.capacity.flags import CapacityFlags
 from plumb_common.capacity.room import Reservations
 from plumb_common.cluster import Cluster
 from plumb_common.flags import parse_flags
+from plumb_common.kube.capacity import fit_informers
+from plumb_common.kube.client import Client
+from plumb_common.kube.informer import Informer, Informers
 from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import OwnerReference, Ref
 from plumb_common.objects.vpa import VPA
@@ -47,6 +50,15 @@ def status_yaml(groups, written=NOW, scale_up="NoActivity"):
     ]
     time = format_time(written).replace("T", " ").replace("Z", ".123456789 +0000 UTC")
     return yaml.safe_dump({"time": time, "autoscalerStatus": "Running", "nodeGroups": entries})
+
+
+async def listed_fit(sandbox):
+    known = Cluster()
+    fit = Fit(known, CapacityFlags())
+    async with Client.connect(str(sandbox.kubeconfig)) as client:
+        informers = [Informer(client, store) for store in known.stores]
+        await Informers([*informers, *fit_informers(client, fit)]).list_once()
+    return fit
 
 
 class World:

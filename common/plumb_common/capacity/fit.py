@@ -184,12 +184,14 @@ class Fit:
         no_larger = Size.of(applied_totals(pod).requests).holds(size)
         if (no_larger and (in_place or own is None)) or not len(self.nodes):
             return Room()
-        if own and (in_place or self._pinned_to(pod)):
+        tied = None if in_place else self._topology.filter_for(pod, reserved.moves)
+        if own and (in_place or self._pinned_to(pod) or self._topology.pins(pod)):
             room = room_on_own_node(shapes, pod, own, requests, reserved, in_place=in_place)
             reason = f"node {own.name} has no room for {describe_size(size)}"
+            if room and tied and not tied(own):
+                room, reason = None, f"other pods' places keep the pod from node {own.name}"
             return room or Room(reason, lacking=f"on node {own.name}")
         allowed = allowed_shapes(shapes, pod, None, requests)
-        tied = self._topology.filter_for(pod, reserved.moves)
         if room := room_on_any_node(shapes, pod, own, allowed, requests, reserved, tied):
             return room
         survey = self.supply.survey(now)

@@ -1,7 +1,7 @@
 """Where volumes and other pods let a pod run: affinity, spread, host ports and volume topology."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
@@ -58,33 +58,32 @@ class Topology:
             self._pod_changed(None, pod)
         cluster.pods.subscribe(self._pod_changed)
 
+    def pins(self, pod: Pod) -> bool:
+        """Whether only the node that the pod runs on is known to have its volumes and devices."""
+        mounted = (self._volumes_of(pod, claim) for claim in pod.claims)
+        return pod.ties.opaque or not all(each and all(map(_is_zonal, each)) for each in mounted)
+
     def filter_for(self, pod: Pod, moves: Moves) -> Filter | None:
         """Return which nodes the pod may take once it has left its own, or None if any."""
+        volumes = (volume for claim in pod.claims for volume in self._volumes_of(pod, claim))
         filters = [
-            *(self._reaching(pod, claim) for claim in pod.claims),
+            *(self._reaching(pod, volume) for volume in volumes if volume.node_terms),
             *(self._with_free_port(pod, port, moves) for port in pod.ties.host_ports),
             *self._away_from_others(pod, moves),
             *self._beside_others(pod, moves),
             *(self._spreading(pod, spread, moves) for spread in pod.ties.spread),
         ]
-        if pod.ties.opaque:
-            filters.append(_staying(pod))
         return (lambda node: all(allows(node) for allows in filters)) if filters else None
 
-    def _reaching(self, pod: Pod, claim: str) -> Filter:
+    def _volumes_of(self, pod: Pod, claim: str) -> Collection[Volume]:
         # A released volume still names a claim that has been made anew, so there can be several.
-        volumes = self._by_claim.get((pod.namespace, claim), EMPTY).values()
-        if not volumes:
-            return _staying(pod)
-        confining = [volume.node_terms for volume in volumes if volume.node_terms]
-        keys = (r.key for terms in confining for term in terms for r in term.match_expressions)
-        # Drivers have labels of their own, and any other than these may name a single node.
-        zonal = all(key.endswith(("/zone", "/region")) for key in keys)
+        return self._by_claim.get((pod.namespace, claim), EMPTY).values()
 
+    def _reaching(self, pod: Pod, volume: Volume) -> Filter:
         def allows(node: Node) -> bool:
             if not node.name:
-                return zonal and all(matches_any(terms, node) for terms in confining)
-            return node.name == pod.node or all(matches_any(terms, node) for terms in confining)
+                return _is_zonal(volume) and matches_any(volume.node_terms, node)
+            return node.name == pod.node or matches_any(volume.node_terms, node)
 
         return allows
 
@@ -218,6 +217,7 @@ def _all_match(selector: tuple[Requirement, ...] | None, labels: Mapping[str, st
     return selector is not None and all(each.matches(labels) for each in selector)
 
 
-def _staying(pod: Pod) -> Filter:
-    """Only the node that a pod runs on is known to have what it needs."""
-    return lambda node: not pod.node or node.name == pod.node
+def _is_zonal(volume: Volume) -> bool:
+    """Drivers have labels of their own, and any other than these may name a single node."""
+    keys = (each.key for term in volume.node_terms for each in term.match_expressions)
+    return all(key.endswith(("/zone", "/region")) for key in keys)

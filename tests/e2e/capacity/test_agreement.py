@@ -2,20 +2,14 @@
 
 import pytest
 
-from plumb_common.capacity.fit import Fit
-from plumb_common.capacity.flags import CapacityFlags
 from plumb_common.capacity.pod_totals import pod_totals
-from plumb_common.cluster import Cluster
-from plumb_common.kube.capacity import fit_informers
-from plumb_common.kube.client import Client
-from plumb_common.kube.informer import Informer, Informers
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod_wire import PODS
 from plumb_common.objects.vpa import VPA
 from plumb_common.quantity import format_amounts
 from plumb_sandbox import ApiError, Node, eventually
 from tests.support import cluster, manifests, records
-from tests.support.capacity import quota
+from tests.support.capacity import listed_fit, quota
 from tests.support.manifests import container, size
 from tests.support.records import decoded
 
@@ -24,11 +18,7 @@ PLACEMENT = {"nodeSelector": {"suite": "capacity"}, "tolerations": [TAINT]}
 
 
 async def caps_at_admission(sandbox, manifest, wanted):
-    known = Cluster()
-    fit = Fit(known, CapacityFlags())
-    async with Client.connect(str(sandbox.kubeconfig)) as client:
-        informers = [Informer(client, store) for store in known.stores]
-        await Informers([*informers, *fit_informers(client, fit)]).list_once()
+    fit = await listed_fit(sandbox)
     pod = decoded(PODS, manifest)
     return fit.caps_for(pod, Autoscaler(VPA, pod.namespace, "app", None), records.resources(wanted))
 

@@ -3,18 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from plumb_common.capacity.fit import Fit
-from plumb_common.capacity.flags import CapacityFlags
 from plumb_common.capacity.pod_totals import pod_totals
 from plumb_common.capacity.room import Reservations
 from plumb_common.capacity.topology import HOSTNAME
-from plumb_common.cluster import Cluster
-from plumb_common.kube.capacity import fit_informers
-from plumb_common.kube.client import Client
-from plumb_common.kube.informer import Informer, Informers
 from plumb_common.objects.pod_wire import PODS
 from plumb_sandbox import Node, eventually
 from tests.support import cluster, manifests
+from tests.support.capacity import listed_fit
 from tests.support.records import decoded
 from tests.support.ties import ZONE, apart, beside, mounting, spread, volume
 
@@ -37,11 +32,7 @@ async def nodes(sandbox):
 
 async def offered(sandbox, manifest):
     """Return every node that Plumb offers, by cordoning each in turn."""
-    known = Cluster()
-    fit = Fit(known, CapacityFlags())
-    async with Client.connect(str(sandbox.kubeconfig)) as client:
-        informers = [Informer(client, store) for store in known.stores]
-        await Informers([*informers, *fit_informers(client, fit)]).list_once()
+    fit = await listed_fit(sandbox)
     pod = decoded(PODS, manifest)
     wanted, found = pod_totals(pod), set()
     idle = replace(pod, containers=())

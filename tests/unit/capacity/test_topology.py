@@ -167,3 +167,10 @@ def test_a_pending_pod_would_take_the_room_that_an_eviction_frees(world, rival, 
 def test_pods_without_ties_share_one_empty_record_and_replicas_share_theirs():
     assert records.pod(**spread("web", whenUnsatisfiable="ScheduleAnyway")).ties is NO_TIES
     assert records.pod(**apart("web")).ties is records.pod(**apart("web")).ties
+
+
+def test_a_pod_that_its_volume_pins_also_needs_its_affinity_met_there(world):
+    pod = world.run("web", "a", **mounting("unknown"), **beside("db"))
+    assert world.room(pod, "50m").reason == "other pods' places keep the pod from node a"
+    world.run("db", "a")
+    assert world.room(pod, "50m")
