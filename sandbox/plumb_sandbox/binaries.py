@@ -3,7 +3,8 @@
 import asyncio
 import fcntl
 import os
-import platform
+import subprocess
+import sys
 from pathlib import Path
 
 from plumb_sandbox.errors import SandboxError
@@ -48,7 +49,7 @@ async def binary(name: str) -> Path:
         with lock:
             await _acquire(lock.fileno())
             if not installed.exists():
-                await _install(name, packages, prefix)
+                await _install(name, packages, prefix, lock.fileno())
                 installed.touch()
     return prefix / "bin" / name
 
@@ -67,32 +68,15 @@ async def _acquire(lock: int) -> None:
             await asyncio.sleep(0.2)
 
 
-async def _install(name: str, packages: tuple[str, ...], prefix: Path) -> None:
+async def _install(name: str, packages: tuple[str, ...], prefix: Path, lock: int) -> None:
+    command = (sys.executable, "-P", "-m", "plumb_sandbox.download", name, str(prefix), *packages)
+    # The child holds the lock too, in case it outlives this process.
+    child = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, pass_fds=[lock])
     try:
-        import rattler
-        from rattler.exceptions import GatewayError, InstallerError, SolverError
-    except ImportError as error:
-        raise SandboxError(
-            f"Installing {name} needs the sandbox extra: pip install 'plumb-vpa[sandbox]'"
-        ) from error
-
-    channel = os.environ.get("PLUMB_SANDBOX_CHANNEL") or "conda-forge"
-    downloads = cache_folder() / "downloads"
-    instead = (
-        f"Put {name} in a folder and set KUBEBUILDER_ASSETS to it (the sandbox needs etcd, "
-        "kube-apiserver, kube-controller-manager and kube-scheduler), or run Plumb in a "
-        "linux/amd64 container or virtual machine."
-    )
-    try:
-        records = await rattler.solve(
-            [channel],
-            packages,
-            gateway=rattler.Gateway(cache_dir=downloads, show_progress=True),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache_dir=downloads, show_progress=True)
-    except SolverError as error:
-        here = f"{platform.system()} {platform.machine()}"
-        raise SandboxError(f"{channel} has no {name} for {here}. {instead}") from error
-    except (GatewayError, InstallerError) as error:
-        raise SandboxError(f"Cannot fetch {name} from {channel}: {error}\n{instead}") from error
+        problem, _ = await child.communicate()
+    finally:
+        if child.returncode is None:
+            child.kill()
+            await child.wait()
+    if child.returncode:
+        raise SandboxError(problem.decode() or f"Installing {name} ended with {child.returncode}.")
