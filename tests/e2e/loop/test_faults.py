@@ -170,6 +170,8 @@ async def test_frozen_leaders_are_replaced_and_do_nothing_when_they_thaw(loop):
             service.pause()
         loop.services |= zip(elected, standbys, strict=True)
         await loop.order_new_size()
+        for standby in standbys:  # Or a leader that thaws could take its Lease again.
+            await eventually(lambda s=standby: s.metric("plumb_leader"))
         await loop.settle()
         await loop.order_new_size()
         for service in frozen:
