@@ -78,7 +78,8 @@ class Ownership:
     def autoscalers_on(self, target: Ref) -> list[Autoscaler]:
         """Return the autoscalers with this target: users' first, then by age and name."""
         members = self._autoscalers.get(target)
-        return sorted(members.values(), key=_seniority) if members else []
+        found = list(members.values()) if members else []
+        return sorted(found, key=_seniority) if len(found) > 1 else found
 
     def may_act(self, autoscaler: Autoscaler) -> bool:
         """Like `acts`, but a Katalyst VPA also needs its workload's consent."""

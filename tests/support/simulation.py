@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from plumb_common.capacity.occupancy import Size
 from plumb_common.capacity.placement import suits
-from plumb_common.capacity.pod_totals import applied_totals, pod_totals
+from plumb_common.capacity.pod_totals import applied_requests, pod_totals
 from plumb_common.gates import parse_gates
 from plumb_common.objects.pod import ContainerStatus, Phase, ResizeCondition
 from plumb_common.sizing.context import SizingContext, SizingFlags
@@ -143,8 +143,8 @@ class Simulation:
 
 
 def _sum(pod, others):
-    totals = (pod_totals(pod, {}), *map(applied_totals, others))
-    return Size(*map(sum, zip(*(Size.of(each.requests) for each in totals), strict=True)))
+    totals = (pod_totals(pod).requests, *map(applied_requests, others))
+    return Size(*map(sum, zip(*map(Size.of, totals), strict=True)))
 
 
 def _statuses(pod):

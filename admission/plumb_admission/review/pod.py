@@ -52,7 +52,7 @@ class PodReviews:
 
 def _anonymous(pod: Pod) -> Pod:
     """Drop what tells a StatefulSet's or DaemonSet's pods apart; the constraints allow for it."""
-    return replace(pod, name="", labels=EMPTY, node="", placement=_ANYWHERE)
+    return replace(pod, name="", labels=EMPTY, node="", placement=_ANYWHERE, claims=())
 
 
 def _verdict(

@@ -10,7 +10,12 @@ from plumb_common.capacity.flags import CapacityFlags
 from plumb_common.capacity.node_caps import allowed_shapes, node_caps
 from plumb_common.capacity.occupancy import Size, demand, resident_key
 from plumb_common.capacity.placement import accepts_now
-from plumb_common.capacity.pod_totals import applied_totals, pod_totals, written_totals
+from plumb_common.capacity.pod_totals import (
+    applied_requests,
+    pod_totals,
+    recommended_requests,
+    written_totals,
+)
 from plumb_common.capacity.quotas import Claims, Quotas
 from plumb_common.capacity.room import (
     Reservations,
@@ -69,14 +74,15 @@ class Fit:
         are those of a running pod's successor.
         """
         stored = self._stored(pod)
-        requests = (wanted or _recommended_totals(pod, autoscaler)).requests
+        recommendation = autoscaler.recommendation_for(pod)
+        requests = wanted.requests if wanted else recommended_requests(pod, recommendation)
         # At admission, a node name was written in the template and binds for good.
         pinned_to = self._pinned_to(pod) if stored else self.nodes.get("", pod.node)
         allowed = allowed_shapes(self._shapes, pod, pinned_to, requests)
         # A size that no node has accepted proves nothing, unless the user wrote it.
         unplaced = stored is not None and not stored.node
         ownership = self._cluster.ownership
-        current = Size(0, 0) if unplaced else Size.of(applied_totals(stored or pod).requests)
+        current = Size(0, 0) if unplaced else Size.of(applied_requests(stored or pod))
         if unplaced or (replaced and stored):
             written = Size.of(written_totals(pod, ownership, defaults).requests)
             current = Size(*map(max, current, written))
@@ -181,7 +187,7 @@ class Fit:
     ) -> Room:
         shapes, requests, size = self._shapes, wanted.requests, Size.of(wanted.requests)
         own = self.nodes.get("", pod.node)
-        no_larger = Size.of(applied_totals(pod).requests).holds(size)
+        no_larger = Size.of(applied_requests(pod)).holds(size)
         if (no_larger and (in_place or own is None)) or not len(self.nodes):
             return Room()
         tied = None if in_place else self._topology.filter_for(pod, reserved.moves)
@@ -205,13 +211,3 @@ class Fit:
     def _stored(self, pod: Pod) -> Pod | None:
         stored = self._cluster.pods.get(pod.namespace, pod.name)
         return stored if stored and stored.uid == pod.uid else None
-
-
-def _recommended_totals(pod: Pod, autoscaler: Autoscaler) -> Resources:
-    recommendation = autoscaler.recommendation_for(pod)
-    proposed = {
-        container.name: Resources({**container.resources.requests, **entry.target})
-        for container in pod.long_running_containers
-        if (entry := recommendation.get(container.name))
-    }
-    return pod_totals(pod, proposed)

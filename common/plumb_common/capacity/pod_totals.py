@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from plumb_common.model import Recommendation
 from plumb_common.objects.meta import EMPTY
 from plumb_common.objects.pod import Pod, Resources, Role
 from plumb_common.ownership import Ownership
@@ -17,15 +18,31 @@ def pod_totals(pod: Pod, proposed: Mapping[str, Resources] = EMPTY) -> Resources
     overhead is added. As for a quota, a container without a limit adds nothing to the limits.
     """
     sized = [(c.role, proposed.get(c.name, c.resources)) for c in pod.containers]
-    requests = _peak([(role, resources.requests) for role, resources in sized])
     limits = _peak([(role, resources.limits) for role, resources in sized])
-    requests.update(pod.pod_resources.requests)
     limits.update(pod.pod_resources.limits)
     for name, amount in pod.overhead.items():
-        requests[name] = requests.get(name, 0) + amount
         if limits.get(name):
             limits[name] += amount
-    return Resources(requests, limits)
+    return Resources(_requests(pod, [(role, each.requests) for role, each in sized]), limits)
+
+
+def applied_requests(pod: Pod) -> Amounts:
+    """Return what the pod's node has granted it, which a waiting resize is not."""
+    granted = [
+        (c.role, (c.resources if c.role is Role.INIT else pod.resources_in_force(c)).requests)
+        for c in pod.containers
+    ]
+    return _requests(pod, granted)
+
+
+def recommended_requests(pod: Pod, recommendation: Recommendation) -> Amounts:
+    wanted = []
+    for container in pod.containers:
+        requests = container.resources.requests
+        if container.role is not Role.INIT and (entry := recommendation.get(container.name)):
+            requests = {**requests, **entry.target}
+        wanted.append((container.role, requests))
+    return _requests(pod, wanted)
 
 
 def held_totals(pod: Pod) -> Resources:
@@ -41,11 +58,6 @@ def held_totals(pod: Pod) -> Resources:
                 _larger(asked.requests, applied.requests), _larger(asked.limits, applied.limits)
             )
     return pod_totals(pod, held)
-
-
-def applied_totals(pod: Pod) -> Resources:
-    """Return what the pod's node has granted it, which a waiting resize is not."""
-    return pod_totals(pod, {c.name: pod.resources_in_force(c) for c in pod.long_running_containers})
 
 
 def same_footprint(old: Pod, new: Pod) -> bool:
@@ -75,17 +87,26 @@ def written_totals(pod: Pod, ownership: Ownership, defaults: Resources) -> Resou
     return pod_totals(pod, {c.name: defaulted(c.resources, defaults) for c in owner.containers})
 
 
+def _requests(pod: Pod, containers: list[tuple[Role, Amounts]]) -> Amounts:
+    requests = _peak(containers)
+    requests.update(pod.pod_resources.requests)
+    for name, amount in pod.overhead.items():
+        requests[name] = requests.get(name, 0) + amount
+    return requests
+
+
 def _peak(containers: list[tuple[Role, Amounts]]) -> dict[str, Amount]:
     running: dict[str, Amount] = {}
     sidecars: dict[str, Amount] = {}
     start_up: dict[str, Amount] = {}
     for role, amounts in containers:
+        passing, sidecar = role is Role.INIT, role is Role.SIDECAR
         for name, amount in amounts.items():
-            if role is Role.INIT:
+            if passing:
                 start_up[name] = max(start_up.get(name, 0), amount + sidecars.get(name, 0))
             else:
                 running[name] = running.get(name, 0) + amount
-            if role is Role.SIDECAR:
+            if sidecar:
                 sidecars[name] = sidecars.get(name, 0) + amount
     return _larger(running, start_up) if start_up else running
 

@@ -8,7 +8,7 @@ from msgspec import field
 from plumb_common.capacity.node_caps import room_in
 from plumb_common.capacity.occupancy import Size, demand
 from plumb_common.capacity.placement import accepts_now, suits
-from plumb_common.capacity.pod_totals import applied_totals, held_totals
+from plumb_common.capacity.pod_totals import applied_requests, held_totals
 from plumb_common.capacity.quotas import Claims
 from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.capacity.supply import NewNode, Survey
@@ -69,7 +69,7 @@ def room_on_own_node(
 ) -> Room | None:
     # A Deferred resize is among what the node holds, although there was no room for it. So a node
     # can be over-full, and then has no room even for a smaller replacement.
-    held, applied = demand(held_totals(pod).requests), demand(applied_totals(pod).requests)
+    held, applied = demand(held_totals(pod).requests), demand(applied_requests(pod))
     growth = {
         name: amount - held.get(name, 0)
         for name, amount in demand(wanted).items()
