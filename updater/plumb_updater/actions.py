@@ -45,6 +45,9 @@ class Actor:
 
     async def perform(self, pod: Pod, need: Need, action: Action) -> bool:
         """Return False only if the pod is certainly as it was."""
+        restarts = action.disruptive and action.verb is not Verb.EVICT
+        if restarts and pod.ready and not await self._may_restart(pod, need):
+            return False
         try:
             if action.verb is Verb.EVICT:
                 await self._evict(pod, need, action)
@@ -54,11 +57,20 @@ class Actor:
             return await self._failed(pod, action, error)
         return True
 
-    async def _evict(self, pod: Pod, need: Need, action: Action) -> None:
-        if action.room.successor_waits:
-            mark = {SUCCESSOR_WAITS: format_micro_time(time.time())}
-            patch = {"metadata": {"uid": pod.uid, "annotations": mark}}
-            await self._client.merge_patch(_path(pod), patch, timeout=_TIMEOUT, urgent=need.rescue)
+    async def _may_restart(self, pod: Pod, need: Need) -> bool:
+        """Kubernetes applies no PodDisruptionBudget to a resize, so ask as if for an eviction."""
+        try:
+            await self._post_eviction(pod, need, dry_run=True)
+        except ApiError as error:
+            log.info("Cannot restart a pod", error=str(error), **self._fields(pod))
+            cause = _cause(error)
+            self._ledger.resize_refused(pod, cause, error.message, time.time())
+            if cause is Cause.REFUSED:
+                self._events.record(pod, "UpdateRefused", error.message, warning=True)
+            return False
+        return True
+
+    async def _post_eviction(self, pod: Pod, need: Need, *, dry_run: bool = False) -> None:
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -70,10 +82,18 @@ class Actor:
             "POST",
             _path(pod, "eviction"),
             eviction,
+            params={"dryRun": "All"} if dry_run else None,
             retries=0,
             timeout=_TIMEOUT,
             urgent=need.rescue,
         )
+
+    async def _evict(self, pod: Pod, need: Need, action: Action) -> None:
+        if action.room.successor_waits:
+            mark = {SUCCESSOR_WAITS: format_micro_time(time.time())}
+            patch = {"metadata": {"uid": pod.uid, "annotations": mark}}
+            await self._client.merge_patch(_path(pod), patch, timeout=_TIMEOUT, urgent=need.rescue)
+        await self._post_eviction(pod, need)
         self._ledger.evicted(pod)
         self._standing.evicted = True
         metrics.count(metrics.EVICTED, self._autoscaler, self._standing.size, self._standing.mode)

@@ -157,7 +157,7 @@ def test_B10_an_owner_that_names_no_size_keeps_the_one_it_had():
     assert counted(world, Reason.WORKLOAD_BUDGET) == 3
 
 
-@pytest.mark.parametrize(("restarts", "allowed"), [("NotRequired", 4), ("RestartContainer", 2)])
+@pytest.mark.parametrize(("restarts", "allowed"), [("NotRequired", 4), ("RestartContainer", 1)])
 def test_the_budget_can_be_skipped_for_resizes_that_restart_nothing(restarts, allowed):
     app = container(resizePolicy=[{"resourceName": "cpu", "restartPolicy": restarts}])
     world = World(containers=[app], rules={"in_place_skip_disruption_budget": True})

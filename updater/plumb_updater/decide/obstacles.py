@@ -44,7 +44,12 @@ def until_later(situation: Situation, case: Case, need: Need) -> Hold | None:
     """Return why a resize has to wait."""
     refusal = situation.ledger.refused_resizes.get(case.pod.uid)
     if refusal and situation.now < refusal.retry_at:
-        return Hold(Reason.RETRYING, "A resize failed", refusal.message, refusal.retry_at)
+        by_budget = refusal.cause is Cause.POD_DISRUPTION_BUDGET
+        if not by_budget or (case.pod.ready and refusal.count == 1):
+            return Hold(Reason.RETRYING, "A resize failed", refusal.message, refusal.retry_at)
+        if case.pod.ready:  # One that has gone down since has nothing left to lose.
+            message = "A PodDisruptionBudget allows no resize that restarts a container"
+            return Hold(Reason.POD_DISRUPTION_BUDGET, message, refusal.message, refusal.retry_at)
     progress = situation.resizes.get(case.pod.uid)
     if progress is None or _should_revise(situation, case, need, progress):
         return None

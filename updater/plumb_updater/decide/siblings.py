@@ -45,12 +45,14 @@ class Siblings:
         self._ready: set[str] = set()
         self._resizing: set[str] = set()
         self._serving: set[str] = set()  # Ready, and no resize is about to restart it
+        self.restarting: set[str] = set()  # Ready, but a resize is about to restart it
         for pod in self.live:
             resize = resizes.get(pod.uid)
             if resize and resize.stage is not Stage.INFEASIBLE:
                 self._resizing.add(pod.uid)
-            if pod.ready and not (resize and _about_to_restart(pod, resize, ledger, now)):
-                self._serving.add(pod.uid)
+            if pod.ready:
+                restarts = resize and _about_to_restart(pod, resize, ledger, now)
+                (self.restarting if restarts else self._serving).add(pod.uid)
             if pod.phase is Phase.PENDING or (resize and not resize.hopeless(now)):
                 continue
             self._running.add(pod.uid)

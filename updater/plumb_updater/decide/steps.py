@@ -24,6 +24,7 @@ _NOT_STARTED = Hold(Reason.NOT_STARTED, "The pod has not started")
 _OUT_OF_ORDER = Hold(
     Reason.WORKLOAD_BUDGET, "The StatefulSet would not replace it until earlier pods are Ready"
 )
+_ONE_RESTART = Hold(Reason.WORKLOAD_BUDGET, "A resize that restarts a container goes alone")
 _SPARING = (Reason.DO_NOT_EVICT, Reason.JOB_WOULD_FAIL, Reason.ROLLOUT_UNFINISHED)
 
 
@@ -35,6 +36,8 @@ class Steps:
         self._fit = fit
         self._outlook = situation.outlook
         self._unjudged = len(situation.ledger.evictions)
+        self._evicting = False
+        self._restarting = {uid for group in situation.groups.values() for uid in group.restarting}
 
     @cached_property
     def _reserved(self) -> Reservations:
@@ -114,6 +117,7 @@ class Steps:
                 self._hold_by_wish(case, need)
                 or (None if exempt else self._too_few_replicas(case, need))
                 or self._hold_by_budgets(case, need)
+                or (_ONE_RESTART if self._evicting and pod.ready else None)
             )
         elif not (skip_budget or need.rescue or siblings.may_resize(pod)):
             hold = _workload_budget(siblings)
@@ -219,6 +223,9 @@ class Steps:
             return hold
         if not (_is_crashing(pod, need) or case.siblings.may_disrupt(pod)):
             return _workload_budget(case.siblings)
+        # A PodDisruptionBudget learns of a restart only once the pod is unready.
+        if pod.ready and self._restarting and pod.uid not in self._restarting:
+            return _ONE_RESTART
         if self._outlook.disruptions_left < 1 and not need.rescue:
             message = "This minute's cluster-wide budget (--cluster-disruption-fraction) is spent"
             return Hold(Reason.CLUSTER_BUDGET, message)
@@ -234,6 +241,9 @@ class Steps:
 
     def _spend(self, case: Case, action: Action) -> None:
         evict = action.verb is Verb.EVICT
+        if action.disruptive and case.pod.ready and not evict:
+            self._restarting.add(case.pod.uid)
+        self._evicting |= evict
         case.siblings.disturb(case.pod, evict=evict)
         self._unjudged += evict
         if evict:
