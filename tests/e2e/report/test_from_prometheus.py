@@ -83,7 +83,9 @@ async def test_a_viewer_gets_the_recommenders_numbers_from_pods_past_and_present
     assert [found[name]["memory"]["target"] for name in ("web", "db")] == [FOR_2GI, FOR_1GI]
     assert found["web"]["cpu"]["target"] == 587
     assert [name for name, each in found.items() if not each["tentative"]] == ["web", "db"]
-    assert result.stderr == "warning: not taken into account, since you may not read them: nodes\n"
+    assert result.stderr == (
+        "warning: not taken into account, since you may not read them: nodes, persistentvolumes\n"
+    )
 
 
 async def test_one_namespace_is_enough(report, team_member):
