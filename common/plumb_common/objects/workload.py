@@ -16,17 +16,29 @@ from plumb_common.objects.meta import (
     decoder,
     shared_map,
 )
-from plumb_common.objects.pod import NO_RESOURCES, Container, Placement, Resources
+from plumb_common.objects.pod import NO_RESOURCES, Container, Placement, Pod, Resources
 from plumb_common.objects.pod_wire import WirePodSpec, to_containers, to_placement, to_resources
 
 REVISION_LABEL = "controller-revision-hash"
+# A DaemonSet does not tell its newest hash, but it numbers its templates and labels pods so.
+_GENERATION_ANNOTATION = "deprecated.daemonset.template.generation"
+_GENERATION_LABEL = "pod-template-generation"
 
 
 class Rollout(Record):
     """A StatefulSet's or DaemonSet's pods may be older than its template."""
 
-    revision: str  # the newest, which a DaemonSet does not tell
+    label: str  # of the pods, which names their revision
+    newest: str
     manual: bool  # the strategy is OnDelete
+    partition: int = 0  # pods with a lower ordinal are made from `current`
+    current: str = ""
+
+    def keeps_revision(self, pod: Pod) -> bool:
+        """Whether the pod's replacement would be made from the same template."""
+        ordinal = pod.name.rpartition("-")[2]
+        spared = ordinal.isdecimal() and int(ordinal) < self.partition
+        return pod.labels.get(self.label) == (self.current if spared else self.newest)
 
 
 class JobState(Record):
@@ -91,8 +103,17 @@ class _Uncounted(Wire):
     failed: tuple[str, ...] = ()
 
 
+class _RollingUpdate(Wire):
+    partition: int = 0
+
+
 class _UpdateStrategy(Wire):
     type: str = ""
+    rolling_update: _RollingUpdate | None = None
+
+
+class _Ordinals(Wire):
+    start: int = 0
 
 
 class _Spec(Wire):
@@ -102,6 +123,7 @@ class _Spec(Wire):
     parallelism: int = 1
     pod_management_policy: str = ""
     update_strategy: _UpdateStrategy = _UpdateStrategy()
+    ordinals: _Ordinals = _Ordinals()
     completions: int | None = None
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
@@ -112,6 +134,7 @@ class _Status(Wire):
     desired_number_scheduled: int | None = None
     current_number_scheduled: int = 0
     updated_number_scheduled: int = 0
+    current_revision: str = ""
     update_revision: str = ""
     succeeded: int = 0
     failed: int = 0
@@ -144,10 +167,19 @@ def _job_state(spec: _Spec, status: _Status) -> JobState:
     )
 
 
-def _rollout(spec: _Spec, status: _Status) -> Rollout | None:
-    behind = status.updated_number_scheduled < status.current_number_scheduled
-    if behind or status.update_revision:
-        return Rollout(status.update_revision, spec.update_strategy.type == "OnDelete")
+def _rollout(wire: WireWorkload) -> Rollout | None:
+    strategy, status = wire.spec.update_strategy, wire.status
+    manual = strategy.type == "OnDelete"
+    if status.update_revision:
+        partition = (
+            wire.spec.ordinals.start + (strategy.rolling_update or _RollingUpdate()).partition
+        )
+        return Rollout(
+            REVISION_LABEL, status.update_revision, manual, partition, status.current_revision
+        )
+    if status.updated_number_scheduled < status.current_number_scheduled:
+        generation = (wire.metadata.annotations or {}).get(_GENERATION_ANNOTATION, "")
+        return Rollout(_GENERATION_LABEL, generation, manual)
     return None
 
 
@@ -172,7 +204,7 @@ def to_workload(resource: Resource, wire: WireWorkload) -> Workload:
         parallelism=spec.parallelism,
         ordered=spec.pod_management_policy == "OrderedReady",
         job=_job_state(spec, wire.status) if is_job else None,
-        rollout=_rollout(spec, wire.status),
+        rollout=_rollout(wire),
         deleting=meta.deletion_timestamp is not None,
     )
 

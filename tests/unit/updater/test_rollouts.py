@@ -15,6 +15,7 @@ def rolling(kind, status, strategy="RollingUpdate", mode="Recreate"):
     world = World(kind, labels={REVISION_LABEL: "old"}).autoscale("200m", mode=mode)
     spec = {"updateStrategy": {"type": strategy}}
     manifest = manifests.workload(kind, records.NAMESPACE, replicas=4, spec=spec)
+    manifest["metadata"]["annotations"] = {"deprecated.daemonset.template.generation": "2"}
     world.cluster.workloads[kind].put(
         records.decoded(WORKLOAD_KINDS[kind], manifest | {"status": status})
     )
@@ -51,3 +52,34 @@ def test_a_controller_that_is_being_deleted_would_replace_no_pod():
     world = World().autoscale("200m")
     world.cluster.workloads["ReplicaSet"].put(replace(world.owner, deleting=True))
     assert set(world.steps().values()) == {Reason.NO_CONTROLLER}
+
+
+@pytest.mark.parametrize(
+    ("spec", "current", "evicted"),
+    [
+        ({}, "old", {"app-0", "app-1"}),
+        ({"ordinals": {"start": 1}}, "old", {"app-0", "app-1", "app-2"}),
+        ({}, "older", set()),
+    ],
+)
+def test_a_pod_below_the_partition_comes_back_as_it_is(spec, current, evicted):
+    world = World("StatefulSet", labels={REVISION_LABEL: "old"}, rules={"eviction_tolerance": 1})
+    world.ledger.good_replacements = 4
+    spec = spec | {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 2}}}
+    manifest = manifests.workload("StatefulSet", records.NAMESPACE, replicas=4, spec=spec)
+    status = {"currentRevision": current, "updateRevision": "new"}
+    world.cluster.workloads["StatefulSet"].put(
+        records.decoded(WORKLOAD_KINDS["StatefulSet"], manifest | {"status": status})
+    )
+    assert {name for name, step in world.autoscale("200m").steps().items() if step is not HELD} == (
+        evicted
+    )
+
+
+@pytest.mark.parametrize("strategy", ["RollingUpdate", "OnDelete"])
+def test_one_outdated_daemon_holds_none_of_the_others(strategy):
+    world = rolling("DaemonSet", daemons(3), strategy)
+    for name, generation in (("app-0", "1"), ("app-1", "2")):
+        world.change(name, labels={"pod-template-generation": generation})
+    steps = world.steps()
+    assert (steps["app-0"], steps["app-1"]) == (HELD, Verb.EVICT)

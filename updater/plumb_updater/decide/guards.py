@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Phase, Pod
-from plumb_common.objects.workload import REVISION_LABEL
 from plumb_common.settings import DisruptionSettings
 from plumb_common.times import MINUTE
 from plumb_common.windows import NEVER
@@ -65,9 +64,7 @@ def job_at_risk(siblings: Siblings) -> Hold | None:
 def outdated(pod: Pod, siblings: Siblings) -> Hold | None:
     """A StatefulSet or DaemonSet makes the replacement from its newest template, good or bad."""
     rollout = siblings.workload.rollout if siblings.workload else None
-    if rollout is None or not (pod.ready or rollout.manual):
-        return None
-    if rollout.revision and rollout.revision == pod.labels.get(REVISION_LABEL):
+    if rollout is None or not (pod.ready or rollout.manual) or rollout.keeps_revision(pod):
         return None
     message = "An eviction could bring the pod back as a newer revision. Finish or undo the rollout"
     return Hold(Reason.ROLLOUT_UNFINISHED, message)
