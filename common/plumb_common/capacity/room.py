@@ -110,8 +110,8 @@ def room_on_any_node(
     tied: Filter | None,
 ) -> Room | None:
     placement, needed = pod.placement, demand(wanted)
-    may_return = own and (tied is None or tied(own))
-    if own and may_return and (room := room_on_own_node(shapes, pod, own, wanted, reserved)):
+    room = room_on_own_node(shapes, pod, own, wanted, reserved) if own else None
+    if own and room and (tied is None or tied(own)):
         return room
     for shape in allowed:
         search = (shape, placement.tolerations, frozenset(needed.items()))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from plumb_common.objects.volume import VOLUMES, Volume
 from plumb_common.store import Store
 
 HOSTNAME = "kubernetes.io/hostname"
+_AREAS = ("zone", "zone-id", "region", "location")
 
 Filter: TypeAlias = Callable[[Node], bool]
 Placed: TypeAlias = tuple[Pod, Node]
@@ -46,7 +48,7 @@ class Topology:
     """Errs towards fewer nodes wherever it knows less than the scheduler."""
 
     def __init__(self, cluster: Cluster, nodes: Store[Node]) -> None:
-        self.volumes = Store(VOLUMES)
+        self.volumes = Store(VOLUMES, optional=True)
         self._cluster = cluster
         self._nodes = nodes
         self._by_claim: dict[tuple[str, str], dict[str, Volume]] = {}
@@ -61,19 +63,28 @@ class Topology:
     def pins(self, pod: Pod) -> bool:
         """Whether only the node that the pod runs on is known to have its volumes and devices."""
         mounted = (self._volumes_of(pod, claim) for claim in pod.claims)
-        return pod.ties.opaque or not all(each and all(map(_is_zonal, each)) for each in mounted)
+        return pod.ties.opaque or any(
+            not volumes or any(_is_local(volume, pod.node) for volume in volumes)
+            for volumes in mounted
+        )
 
     def filter_for(self, pod: Pod, moves: Moves) -> Filter | None:
         """Return which nodes the pod may take once it has left its own, or None if any."""
+        # Counting other pods is slow, and needless where no node has the room anyway.
+        filters = cache(partial(self._filters, pod, moves))
+        if pod.ties is NO_TIES and not filters():
+            return None
+        return lambda node: all(allows(node) for allows in filters())
+
+    def _filters(self, pod: Pod, moves: Moves) -> list[Filter]:
         volumes = (volume for claim in pod.claims for volume in self._volumes_of(pod, claim))
-        filters = [
+        return [
             *(self._reaching(pod, volume) for volume in volumes if volume.node_terms),
             *(self._with_free_port(pod, port, moves) for port in pod.ties.host_ports),
             *self._away_from_others(pod, moves),
             *self._beside_others(pod, moves),
             *(self._spreading(pod, spread, moves) for spread in pod.ties.spread),
         ]
-        return (lambda node: all(allows(node) for allows in filters)) if filters else None
 
     def _volumes_of(self, pod: Pod, claim: str) -> Collection[Volume]:
         # A released volume still names a claim that has been made anew, so there can be several.
@@ -111,7 +122,8 @@ class Topology:
             yield lambda node: all(node.labels.get(key) not in barred[key] for key in barred)
 
     def _with_free_port(self, pod: Pod, port: int, moves: Moves) -> Filter:
-        busy = {node.name for node in self._nodes_of(self._ports.get(port, EMPTY), pod)}
+        busy = set(self._ports.get(port, EMPTY).values())
+        busy.discard(pod.node)  # Others there have the number under another protocol or address.
         busy.update(at.name for other, at in moves.of_others(pod) if port in other.ties.host_ports)
         return lambda node: node.name not in busy
 
@@ -217,7 +229,14 @@ def _all_match(selector: tuple[Requirement, ...] | None, labels: Mapping[str, st
     return selector is not None and all(each.matches(labels) for each in selector)
 
 
+def _demands(volume: Volume) -> Iterator[Requirement]:
+    return (each for term in volume.node_terms for each in term.match_expressions)
+
+
+def _is_local(volume: Volume, node: str) -> bool:
+    return any(each.key == HOSTNAME or each.values == (node,) for each in _demands(volume))
+
+
 def _is_zonal(volume: Volume) -> bool:
-    """Drivers have labels of their own, and any other than these may name a single node."""
-    keys = (each.key for term in volume.node_terms for each in term.match_expressions)
-    return all(key.endswith(("/zone", "/region")) for key in keys)
+    """Drivers have labels of their own, and a new node may not share any other than these."""
+    return all(each.key.endswith(_AREAS) for each in _demands(volume))

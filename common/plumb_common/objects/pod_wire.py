@@ -64,6 +64,7 @@ class _ClaimSource(Wire):
 
 
 class _Volume(Wire):
+    name: str = ""
     persistent_volume_claim: _ClaimSource | None = None
     ephemeral: Wire | None = None
 
@@ -207,7 +208,7 @@ def _ties_and_claims(meta: ObjectMeta, spec: WirePodSpec) -> tuple[Ties, tuple[s
         if volume.persistent_volume_claim:
             claims += (volume.persistent_volume_claim.claim_name,)
         elif volume.ephemeral:
-            opaque = True
+            claims += (f"{meta.name}-{volume.name}",)
     near, apart = spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity
     if not (near or apart or spec.topology_spread_constraints or ports or opaque):
         return NO_TIES, claims

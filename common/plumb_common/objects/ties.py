@@ -30,7 +30,7 @@ class Ties(Record):
     anti_affinity: tuple[Term, ...] = ()
     spread: tuple[Spread, ...] = ()
     host_ports: tuple[int, ...] = ()
-    opaque: bool = False  # it has devices or ephemeral volumes, which not every node may offer
+    opaque: bool = False  # it has devices, which not every node may offer
 
 
 NO_TIES = Ties()

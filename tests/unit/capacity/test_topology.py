@@ -22,7 +22,8 @@ class Zones(World):
     def __init__(self):
         super().__init__()
         for name, zone in zip("abc", "xxy", strict=True):
-            self.node(name, pool="workers", labels={ZONE: zone, "driver.example/node": name})
+            labels = dict.fromkeys((ZONE, "driver.example/k8s-zone", "driver.example/rack"), zone)
+            self.node(name, pool="workers", labels=labels | {"driver.example/node": name})
         self.run("filler", "a", requests="2")
 
     def run(self, app, node, *, namespace=NAMESPACE, requests="100m", **spec):
@@ -76,6 +77,14 @@ def test_a_pod_is_not_in_its_own_way(world, spec):
     assert world.room(world.run("web", "a", **spec), "2").node == "a"
 
 
+def test_other_pods_are_not_counted_where_no_node_has_the_room(world):
+    pod, reserved = world.run("web", "a", **spread("web")), Reservations()
+    assert not world.room(pod, "5", reserved)
+    assert not reserved.moves.selected
+    assert world.room(pod, "3", reserved)
+    assert reserved.moves.selected
+
+
 def test_another_pods_anti_affinity_counts_while_it_runs(world):
     pod, loner = world.run("web", "a"), world.run("loner", "b", **apart("web"))
     assert world.room(pod, "3").node == "c"
@@ -125,12 +134,27 @@ def test_two_replacements_that_exclude_each_other_are_not_promised_one_node(worl
         (volume(NAMESPACE, "data", labels={ZONE: "x__z"}), ["b", NEW]),
         (volume(NAMESPACE, "data", HOSTNAME, "a"), []),
         (volume(NAMESPACE, "data", "driver.example/node", "a"), []),
+        (volume(NAMESPACE, "data", "driver.example/k8s-zone", "x"), ["b", NEW]),
+        (volume(NAMESPACE, "data", "driver.example/rack", "x"), ["b"]),
         (volume("other", "data"), []),
     ],
 )
 def test_a_volume_confines_its_pod_and_an_unknown_one_to_its_node(world, stored, places):
     world.put(world.fit.volumes, stored)
     assert world.places(world.run("db", "a", **mounting("data"))) == places
+
+
+def test_an_ephemeral_volume_confines_its_pod_like_any_other(world):
+    scratch = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {}}}
+    pod = records.pod("db", volumes=[scratch])
+    world.put(world.fit.volumes, volume(NAMESPACE, "db-scratch", ZONE, "x"))
+    assert world.places(world.update(pod, namespace=NAMESPACE, node="a")) == ["b", NEW]
+
+
+def test_pods_that_share_a_port_number_on_a_node_may_each_return_to_it(world):
+    port = {"containerPort": 80, "hostPort": 8080, "protocol": "UDP"}
+    world.run("statsd", "a", containers=[{"name": "app", "ports": [port]}])
+    assert world.room(world.run("web", "a", **PORT), "1").node == "a"
 
 
 def test_a_node_name_in_the_template_binds_the_replacement(world):
