@@ -8,7 +8,7 @@ from plumb_common.capacity.room import Room
 from plumb_common.objects.pod import Phase
 from plumb_common.sizing.annotations import DECLARED_RESOURCES, format_declared_resources
 from plumb_common.sizing.result import Purpose
-from plumb_common.times import MINUTE
+from plumb_common.times import HOUR, MINUTE
 from plumb_sandbox import Node
 from plumb_updater.decide import Reason, Verb
 from tests.support import records
@@ -135,3 +135,40 @@ def test_no_resize_takes_the_room_that_a_replacement_was_promised():
         return world.steps(promised_room=lambda: [room])["app-0"]
 
     assert (step(1000), step(1001)) == (Verb.RESIZE, Reason.AWAITING_REPLACEMENT)
+
+
+@pytest.mark.parametrize("left", ["a replica short", "a paused rollout"])
+def test_the_condition_ends_where_no_more_pods_are_coming(left):
+    world = Crowded(mode="InPlace")
+    assert world.full_after(30)
+    world.remove("app-0")
+    world.add(world.admission())
+    if left == "a replica short":
+        world.cluster.workloads["ReplicaSet"].put(replace(world.owner, replicas=2))
+    else:
+        parent = replace(world.owner, name="old", uid="old", replicas=1)
+        parent = replace(parent, owner=world.pod("app-1").owner)
+        world.cluster.workloads["ReplicaSet"].put(parent)
+        world.add(world.admission(), owner=records.pod(owner=parent).owner)
+    assert world.full_after(14 * MINUTE)
+    assert not world.full_after(MINUTE)
+
+
+def test_a_node_that_never_comes_costs_a_replica_ever_more_rarely():
+    world, down = Crowded(update_policy={"minReplicas": 1}), 0
+    statuses = world.sizing.fit.supply.statuses
+    for _ in range(24 * 60):
+        status = status_yaml({"workers": (0, 9, 1)}, written=world.now)
+        statuses.put(records.decoded(statuses.kind, status_config_map(status)))
+        world.full_after(MINUTE)
+        for name in world.act():
+            world.remove(name)
+            fits = world.admitted()["cpu"] <= 1000
+            world.add(world.admission(), **({} if fits else STRANDED))
+        down += any(pod.unschedulable for pod in world.cluster.pods)
+    assert down < 3 * 60
+    assert world.steps().popitem()[1] is Reason.BACKOFF
+    world.remove("other")
+    assert world.steps().popitem()[1] is Verb.EVICT
+    world.full_after(7 * HOUR)
+    assert world.ledger.backoff is None

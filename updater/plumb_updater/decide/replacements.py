@@ -7,6 +7,7 @@ from dataclasses import replace
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
 from plumb_common.sizing.annotations import OBSERVED_CONTAINERS
+from plumb_common.times import HOUR
 from plumb_updater.decide.backoff import Backoff, Failure, after_failure
 from plumb_updater.decide.ledger import Eviction, Ledger
 from plumb_updater.decide.rules import UpdateRules
@@ -41,6 +42,8 @@ def judge_replacements(
                 failure = None if eviction.gone_at is None else Failure.REFUSED
         elif _as_before(replacement, eviction.pod) and would_change(replacement):
             failure = Failure.UNCHANGED
+        elif replacement.node and ledger.backoff and _made_do(eviction, replacement, would_change):
+            failure = Failure.PENDING
         elif replacement.node:
             ledger.good_replacements += 1
             if ledger.backoff and now >= ledger.backoff.until:
@@ -63,6 +66,11 @@ def _back_off(
     if failure is Failure.UNCHANGED and answered and ledger.backoff is None:
         pause = min(pause, _PAUSE_FOR_LAG)
     ledger.backoff = after_failure(ledger.backoff, failure, pause, now)
+
+
+def _made_do(eviction: Eviction, replacement: Pod, would_change: Callable[[Pod], bool]) -> bool:
+    """Whether a pod that no node came for was replaced by one that is still too small."""
+    return not eviction.pod.node and would_change(replacement)
 
 
 def _as_before(replacement: Pod, evicted: Pod) -> bool:
@@ -107,9 +115,13 @@ def _has_recovered(
     if not live or not all(group.whole for group in groups.values()):
         return False
     counted = all(group.declared is not None for group in groups.values())
-    if backoff.failure is Failure.PENDING or (backoff.failure is Failure.REFUSED and counted):
+    if backoff.failure is Failure.REFUSED and counted:
+        return True
+    # It outlasts its pause, so that the next failure doubles that, but not for ever.
+    if backoff.failure is Failure.PENDING and now >= backoff.until + HOUR:
         return True
     if now >= backoff.until and all(map(is_sized, live)):
         return True
     newest = max(pod.created for pod in live)
-    return newest > backoff.since and all(is_sized(pod) for pod in live if pod.created == newest)
+    telling = newest > backoff.since or backoff.failure is Failure.PENDING
+    return telling and all(is_sized(pod) for pod in live if pod.created == newest)

@@ -177,6 +177,8 @@ class Steps:
         if not room:
             message = "The replacement would have no room; add capacity or lower maxAllowed"
             return Hold(Reason.NO_ROOM, message, room.reason)
+        if room.new_node and (hold := self._backing_off(pod, needs_new_node=True)):
+            return hold
         return Action(
             Verb.EVICT, proposal.sizing, disruptive=True, group_size=siblings.wanted, room=room
         )
@@ -209,12 +211,15 @@ class Steps:
         short = len(siblings.live) < least and not _is_crashing(case.pod, need)
         return _workload_budget(siblings) if short else None
 
-    def _backing_off(self, pod: Pod) -> Hold | None:
+    def _backing_off(self, pod: Pod, *, needs_new_node: bool = False) -> Hold | None:
         backoff = self._situation.ledger.backoff
         if backoff is None or self._situation.now >= backoff.until:
             return None
-        if backoff.failure is Failure.PENDING and not pod.node:
-            return None
+        if backoff.failure is Failure.PENDING and not needs_new_node:
+            # Once every pod has a node, only the promise of another is still in doubt.
+            groups = self._situation.groups.values()
+            if not pod.node or all(group.whole for group in groups):
+                return None
         return Hold(Reason.BACKOFF, backoff.message, until=backoff.until)
 
     def _hold_by_budgets(self, case: Case, need: Need) -> Hold | None:

@@ -7,7 +7,7 @@ from plumb_common.capacity.occupancy import is_stranded
 from plumb_common.capacity.vacancy import NODES_FULL, nodes_are_full
 from plumb_common.conditions import Condition, condition
 from plumb_common.model import UpdateMode
-from plumb_common.times import MINUTE
+from plumb_common.times import MINUTE, format_time
 from plumb_updater.decide.situation import Situation
 
 # As long as Cluster Autoscaler waits for a node by default.
@@ -28,8 +28,7 @@ def nodes_full(situation: Situation, fit: Fit) -> Iterator[Condition]:
         return
     groups, now = situation.groups.values(), situation.now
     if nodes_are_full(situation.autoscaler):
-        rolling_out = sum(bool(group.live) for group in groups) > 1
-        if rolling_out or not all(group.whole for group in groups):
+        if _more_pods_need_room(situation):
             yield _FULL
         return
     for group in groups:
@@ -40,3 +39,21 @@ def nodes_full(situation: Situation, fit: Fit) -> Iterator[Condition]:
         if not patient and fit.is_crowded_out(pod):
             yield _FULL
             return
+
+
+def _more_pods_need_room(situation: Situation) -> bool:
+    groups = situation.groups.values()
+    live = [pod for group in groups for pod in group.live]
+    if not all(pod.node for pod in live):
+        return True
+    rolling_out = sum(bool(group.live) for group in groups) > 1
+    if not rolling_out and all(group.whole for group in groups):
+        return False
+    # A rollout can be paused, and a pod missing, for good. A CronJob has new pods for ever.
+    lately = situation.now - _WAIT_FOR_NEW_NODE
+    began = situation.autoscaler.condition(NODES_FULL)
+    return (
+        bool(situation.ledger.evictions)
+        or bool(began and (began.last_transition_time or "") > format_time(lately))
+        or any(pod.created > lately and pod.owner and pod.owner.kind != "Job" for pod in live)
+    )
