@@ -17,7 +17,7 @@ from plumb_updater.decide.eligibility import has_drifted
 from plumb_updater.decide.ledger import Cause, Refusal
 from plumb_updater.decide.ooms import cap_on_limit, current_kills
 from plumb_updater.decide.proposals import Proposal, Proposals
-from plumb_updater.decide.sizes import size_in_force
+from plumb_updater.decide.sizes import restarts_a_container, size_in_force
 from plumb_updater.flags import UpdaterFlags
 
 HELD, NOTHING = "held", "nothing"
@@ -49,15 +49,16 @@ class Updater:
         under = cluster.ownership.pods_under(autoscaler.target) if autoscaler.target else []
         pods = sorted((pod for pod in under if pod.active), key=lambda pod: pod.name)
         planner = Planner(cluster, self.sizing, self.flags, self.flags.feature_gates)
-        plan = planner.plan(autoscaler, now, self._ledger(autoscaler, pods), self.outlook)
         proposals = Proposals(self.sizing, autoscaler)
+        ledger = self._ledger(autoscaler, proposals, pods)
+        plan = planner.plan(autoscaler, now, ledger, self.outlook)
         planned = {verdict.pod.uid for verdict in plan.verdicts}
         return [
             *(self._of_verdict(autoscaler, proposals, verdict, now) for verdict in plan.verdicts),
             *(self._of_bystander(autoscaler, pod) for pod in pods if pod.uid not in planned),
         ]
 
-    def _ledger(self, autoscaler: Autoscaler, pods: Sequence[Pod]) -> Ledger:
+    def _ledger(self, autoscaler: Autoscaler, proposals: Proposals, pods: Sequence[Pod]) -> Ledger:
         """Stand in for the refusals that the running updater has met, or is about to."""
         ledger, blocked = Ledger(stored_backoff(autoscaler)), autoscaler.condition(UPDATE_BLOCKED)
         reported = blocked.reason if blocked and blocked.holds else ""
@@ -78,6 +79,12 @@ class Updater:
                 ledger.refused_evictions[pod.uid] = refusal(Cause.REFUSED)
             if reported == Reason.RESIZE_REFUSED:
                 ledger.refused_resizes[pod.uid] = refusal(Cause.REFUSED)
+            elif (
+                (refused := ledger.refused_evictions.get(pod.uid))
+                and refused.cause is Cause.POD_DISRUPTION_BUDGET
+                and restarts_a_container(pod, proposals.resize(pod).size)
+            ):
+                ledger.refused_resizes[pod.uid] = refused
         return ledger
 
     def _of_verdict(

@@ -1,14 +1,18 @@
+import pytest
+
+from plumb_cli.explain.budgets import Budget
 from plumb_cli.explain.prospects import Updater
+from plumb_common.objects.selectors import LabelSelector
 from plumb_sandbox import Node
 from plumb_updater.decide import Outlook
 from plumb_updater.flags import UpdaterFlags
 from tests.support import records
-from tests.support.manifests import container_policy, recommendation
+from tests.support.manifests import container, container_policy, recommendation
 from tests.support.planning import World
 
 
-def prospects(world):
-    updater = Updater(world.sizing, UpdaterFlags(), Outlook(), [], "")
+def prospects(world, budgets=()):
+    updater = Updater(world.sizing, UpdaterFlags(), Outlook(), budgets, "")
     return {each.pod: each for each in updater.prospects(world.autoscaler, world.now)}
 
 
@@ -36,3 +40,15 @@ def test_a_pod_over_its_cap_is_said_to_be_due_for_that():
     nodes = world.sizing.fit.nodes
     nodes.put(records.decoded(nodes.kind, Node("small", memory="8Gi").manifest()))
     assert prospects(world)[name].why.startswith("the pod requests more memory than")
+
+
+@pytest.mark.parametrize(
+    ("restarts", "outcome"),
+    [("NotRequired", ("resize", "")), ("RestartContainer", ("held", "PodDisruptionBudget"))],
+)
+def test_a_spent_disruption_budget_holds_only_a_resize_that_restarts(restarts, outcome):
+    app = container(resizePolicy=[{"resourceName": "cpu", "restartPolicy": restarts}])
+    world = World(containers=[app]).autoscale("200m", mode="InPlace")
+    spent = Budget(world.autoscaler.namespace, "spent", LabelSelector(), disruptions_allowed=0)
+    first = prospects(world, [spent])["app-0"]
+    assert (first.next, first.reason) == outcome
