@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import ssl
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
@@ -34,6 +35,7 @@ class Replay:
 
     def __init__(self, population: Population, *, adaptive: bool = False) -> None:
         self.writes = 0
+        self.usage_seconds: list[float] = []  # of CPU, to make each answer of the metrics API
         self._population = population
         self._adaptive = adaptive
         self._dice = np.random.default_rng(0)
@@ -105,12 +107,14 @@ class Replay:
         head = {"kind": "PodMetricsList", "apiVersion": METRICS_API, "metadata": {}, "items": []}
         with contextlib.suppress(ConnectionError):  # A run may end in the middle of a pass.
             await response.write(_encode(head).removesuffix(b"]}"))
-            separator = b""
+            separator, spent, began = b"", 0.0, time.thread_time()
             while page := list(itertools.islice(items, _PAGE)):
+                spent += time.thread_time() - began
                 await response.write(separator + b",".join(page))
                 await asyncio.sleep(0)
-                separator = b","
+                separator, began = b",", time.thread_time()
             await response.write(b"]}")
+            self.usage_seconds.append(spent)
         return response
 
     async def _list_or_watch(self, request: web.Request) -> web.StreamResponse:

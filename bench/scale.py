@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import statistics
 import time
 from http import HTTPStatus
 
@@ -87,6 +88,7 @@ async def _time_passes(
     return {
         "first_pass_seconds": took / done,
         "pass_seconds": (later[1] - took) / (later[0] - done),
+        "of_which_making_usage": statistics.mean(replay.usage_seconds or [0]),
         "cpu_seconds_per_interval": cpu / passes,
         "writes_per_interval": writes / passes,
         "cpu_seconds_per_scrape": cpu_seconds(service.process) - before_scrape,
