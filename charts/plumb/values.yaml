@@ -66,6 +66,11 @@ allServices:
   podLabels: {}
   serviceAccountAnnotations: {}
   terminationGracePeriodSeconds: 30
+  # Each takes periodSeconds, timeoutSeconds and failureThreshold. By default a service has 15 minutes
+  # to start, is restarted after a minute of silence, and is not Ready after 15 seconds of it.
+  startupProbe: {}
+  livenessProbe: {}
+  readinessProbe: {}
   priorityClassName: system-cluster-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []

@@ -78,6 +78,22 @@ metadata:
   {{- end }}
 {{- end }}
 
+{{/*
+Takes a service. The timings are here and not in values.yaml, whose new keys `helm upgrade
+--reuse-values` leaves out. /health-check answers once Python has imported the service, which takes
+minutes on a starved node. It does not wait for the caches, so a large cluster needs no more time.
+*/}}
+{{- define "plumb.probes" -}}
+{{- $health := dict "path" "/health-check" "port" "prometheus" }}
+{{- $ready := dict "path" "/ready" "port" "prometheus" }}
+{{- $probes := dict
+  "startupProbe" (dict "httpGet" $health "periodSeconds" 5 "timeoutSeconds" 5 "failureThreshold" 180)
+  "livenessProbe" (dict "httpGet" $health "periodSeconds" 10 "timeoutSeconds" 10 "failureThreshold" 6)
+  "readinessProbe" (dict "httpGet" $ready "periodSeconds" 5 "timeoutSeconds" 5 "failureThreshold" 3)
+}}
+{{- toYaml (mergeOverwrite $probes (pick . "startupProbe" "livenessProbe" "readinessProbe")) }}
+{{- end }}
+
 {{- define "plumb.image" -}}
 {{- $image := .Values.image }}
 {{- if $image.digest }}{{ $image.repository }}@{{ $image.digest }}

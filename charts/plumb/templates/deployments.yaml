@@ -2,6 +2,7 @@
 {{- $context := dict "root" $ "service" $service }}
 {{- $selector := dict "matchLabels" (include "plumb.selector" . | fromYaml) }}
 {{- $hostNetwork := and .webhook $.Values.webhook.hostNetwork }}
+{{- $probes := include "plumb.probes" . | fromYaml }}
 {{- $volumes := .extraVolumes }}
 {{- $mounts := .extraVolumeMounts }}
 {{- with and .webhook (include "plumb.mountedCertificate" $) }}
@@ -15,6 +16,8 @@ kind: Deployment
 spec:
   replicas: {{ .replicas }}
   selector: {{- toYaml $selector | nindent 4 }}
+  # Ten minutes, the default, after the longest start that the startup probe allows.
+  progressDeadlineSeconds: {{ mul $probes.startupProbe.periodSeconds $probes.startupProbe.failureThreshold | add 600 }}
   strategy:
     # On the host's network a new pod may need the old one's node, for its ports.
     rollingUpdate: {maxSurge: 1, maxUnavailable: {{ if $hostNetwork }}1{{ else }}0{{ end }}}
@@ -66,16 +69,7 @@ spec:
             {{- if .webhook }}
             - {name: webhook, containerPort: {{ $.Values.webhook.port }}}
             {{- end }}
-          # /health-check answers while the caches fill, so a large cluster needs no startup probe.
-          livenessProbe:
-            httpGet: {path: /health-check, port: prometheus}
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /ready, port: prometheus}
-            periodSeconds: 5
-            timeoutSeconds: 3
+          {{- toYaml $probes | nindent 10 }}
           resources: {{- toYaml .resources | nindent 12 }}
           securityContext: {{- toYaml .securityContext | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError

@@ -15,6 +15,7 @@ from plumb_sandbox import ADMISSION, RECOMMENDER, UPDATER
 from tests.support.chart import CHART, ROOT, alert_groups, dashboards, render
 from tools.flag_reference import SERVICES
 
+PROBES = ("startupProbe", "livenessProbe", "readinessProbe")
 MONITORING = {
     part: {"enabled": True, "labels": {"release": "metrics"}}
     for part in ("serviceMonitor", "prometheusRule", "dashboards")
@@ -53,14 +54,28 @@ def test_the_chart_has_the_version_of_the_code():
 def test_probes_go_to_the_port_that_the_service_listens_on(default, service):
     container = default.container(service)
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
-    probes = [container[probe]["httpGet"] for probe in ("livenessProbe", "readinessProbe")]
+    probes = [container[probe]["httpGet"] for probe in PROBES]
     port = flags_of(default, service).address[1]
     assert [(p["path"], ports[p["port"]]) for p in probes] == [
+        ("/health-check", port),
         ("/health-check", port),
         ("/ready", port),
     ]
     assert container["command"] == [service]
     assert container["securityContext"]["readOnlyRootFilesystem"]
+
+
+def time_to_start(manifests, service):
+    probe = manifests.container(service)["startupProbe"]
+    return probe["periodSeconds"] * probe["failureThreshold"]
+
+
+async def test_a_slow_start_is_neither_killed_nor_called_a_failed_rollout():
+    manifests = await render(updater={"startupProbe": {"failureThreshold": 720}})
+    allowed = {service: time_to_start(manifests, service) for service in SERVICES}
+    assert allowed == {RECOMMENDER: 900, UPDATER: 3600, ADMISSION: 900}
+    for service, deployment in manifests.of_kind("Deployment").items():
+        assert deployment["spec"]["progressDeadlineSeconds"] > allowed[service]
 
 
 def test_the_recommender_has_time_to_save_its_checkpoints(default):
