@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.flags import CapacityFlags
-from plumb_common.capacity.node_caps import allowed_shapes, node_caps
+from plumb_common.capacity.node_caps import LARGEST_FARGATE_POD, allowed_shapes, caps_at, node_caps
 from plumb_common.capacity.occupancy import Size, demand, resident_key
 from plumb_common.capacity.placement import accepts_now
 from plumb_common.capacity.pod_totals import (
@@ -29,7 +29,7 @@ from plumb_common.capacity.room import (
 from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.capacity.supply import Supply
 from plumb_common.capacity.topology import Moves, Topology
-from plumb_common.capacity.vacancy import best_share, caps_at, nodes_are_full, vacancies
+from plumb_common.capacity.vacancy import best_share, nodes_are_full, vacancies
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
 from plumb_common.objects.node import Node
@@ -190,6 +190,9 @@ class Fit:
         no_larger = Size.of(applied_requests(pod)).holds(size)
         if (no_larger and (in_place or own is None)) or not len(self.nodes):
             return Room()
+        if pod.placement.on_fargate and not in_place:
+            offered = LARGEST_FARGATE_POD.holds(size)
+            return Room("" if offered else f"Fargate offers no node for {describe_size(size)}")
         tied = None if in_place else self._topology.filter_for(pod, reserved.moves)
         if own and (in_place or self._pinned_to(pod) or self._topology.pins(pod)):
             room = room_on_own_node(shapes, pod, own, requests, reserved, in_place=in_place)

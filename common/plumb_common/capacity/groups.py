@@ -32,6 +32,8 @@ class NodeGroup(Record):
 
     @property
     def size(self) -> int:
+        if self.node_pool and self.node_pool.replicas is not None:
+            return self.node_pool.replicas
         return self.scaled.target if self.scaled else len(self.nodes)
 
 

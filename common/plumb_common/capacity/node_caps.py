@@ -5,7 +5,10 @@ from plumb_common.capacity.occupancy import Size, resident_key
 from plumb_common.capacity.shapes import Shape, Shapes
 from plumb_common.objects.node import Node
 from plumb_common.objects.pod import Pod
-from plumb_common.quantity import CPU, MEMORY, RESOURCES, Amounts
+from plumb_common.quantity import CPU, GI, MEMORY, MI, RESOURCES, Amounts
+
+# Fargate adds 256 MB to a pod's memory for the kubelet, and offers up to 16 vCPU and 120 GB.
+LARGEST_FARGATE_POD = Size(16_000, 120 * GI - 256 * MI)
 
 
 def allowed_shapes(
@@ -31,17 +34,22 @@ def node_caps(
     shapes: Shapes, pod: Pod, allowed: list[Shape], wanted: Size, current: Size
 ) -> list[Cap]:
     """Cap CPU and memory to one shape: the one that gives the most of what is wanted."""
+    # Nodes hold growth back but never shrink a pod. One that is larger than every node in sight
+    # runs on, or was written for, a pool that is cordoned or scaled to zero.
+    kept = Size(*map(min, current, wanted))
+    if pod.placement.on_fargate:
+        return caps_at(LARGEST_FARGATE_POD, kept, "the largest size of a Fargate pod")
     # A pod that fits only a node out of service would be Pending, so such a node is a last resort.
     usable = [shape for shape in allowed if shape.in_service] or allowed
     options = [(room, shape) for shape in usable if min(room := room_in(shapes, shape, pod)) > 0]
     if not options:
         return []
-    # Nodes hold growth back but never shrink a pod. One that is larger than every node in sight
-    # runs on, or was written for, a pool that is cordoned or scaled to zero.
-    kept = Size(*map(min, current, wanted))
     options = [option for option in options if option[0].holds(kept)] or options
     room, shape = max(options, key=lambda option: (merit(option[0], wanted), option[1].title))
-    cause = f"the size of {shape.title}"
+    return caps_at(room, kept, f"the size of {shape.title}")
+
+
+def caps_at(room: Size, kept: Size, cause: str) -> list[Cap]:
     return [
         Cap(CPU, "requests", max(room.cpu, kept.cpu), cause),
         Cap(MEMORY, "requests", max(room.memory, kept.memory), cause),

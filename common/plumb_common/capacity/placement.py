@@ -31,6 +31,9 @@ def in_service(node: Node) -> bool:
 
 def suits(node: Node, placement: Placement) -> bool:
     """Whether the pod may run on the node whenever that is in service."""
+    # A Fargate pod gets a new node of its own, and that node takes no other pod.
+    if placement.on_fargate or node.labels.get("eks.amazonaws.com/compute-type") == "fargate":
+        return False
     return selects(node, placement) and tolerates(placement, lasting_taints(node))
 
 

@@ -104,6 +104,10 @@ def _node_pool_bounds(
 ) -> Iterator[tuple[int, str]]:
     if group.node_pool is None:
         return
+    if group.node_pool.replicas is not None:
+        yield 0, "its NodePool's fixed replicas"
+    if not group.node_pool.ready:
+        yield 0, "its NodePool not being ready"
     added = [{**node.capacity, "nodes": 1} for node in planned]
     for name, limit in group.node_pool.limits.items():
         if each := {**template.capacity, "nodes": 1}.get(name):

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping
 
-from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.node_caps import merit
 from plumb_common.capacity.occupancy import Occupancy, Size
 from plumb_common.capacity.pod_totals import held_totals
 from plumb_common.model import Autoscaler
 from plumb_common.objects.node import Node
 from plumb_common.objects.pod import Pod
-from plumb_common.quantity import CPU, MEMORY
 
 # The updater sets this condition, and so tells the webhook that waiting for a node has not helped.
 NODES_FULL = "NodesFull"
@@ -45,10 +43,3 @@ def best_share(free: Mapping[str, Size], pods: int, least: Size, wanted: Size) -
         takers = min(count, math.ceil(pods * count / total))
         shares.append(Size(room.cpu // takers, room.memory // takers))
     return max(shares, key=lambda share: merit(share, wanted), default=None)
-
-
-def caps_at(room: Size, written: Size, cause: str) -> list[Cap]:
-    return [
-        Cap(CPU, "requests", max(room.cpu, written.cpu), cause),
-        Cap(MEMORY, "requests", max(room.memory, written.memory), cause),
-    ]

@@ -10,15 +10,24 @@ class NodePool(Record):
     name: str
     limits: Mapping[str, int] = EMPTY
     used: Mapping[str, int] = EMPTY
+    replicas: int | None = None  # a static pool has so many nodes, whatever pods are Pending
+    ready: bool = True  # Karpenter launches nothing for a pool that is unready or being deleted
     namespace: str = ""
 
 
 class _Spec(Wire):
     limits: Quantities = None
+    replicas: int | None = None
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
 
 
 class _Status(Wire):
     resources: Quantities = None
+    conditions: tuple[_Condition, ...] = ()
 
 
 class _NodePool(Wire):
@@ -29,7 +38,9 @@ class _NodePool(Wire):
 
 def _to_node_pool(wire: _NodePool) -> NodePool:
     limits, used = map(parse_whole_amounts, (wire.spec.limits, wire.status.resources))
-    return NodePool(wire.metadata.name, limits, used)
+    unready = any(c.type == "Ready" and c.status != "True" for c in wire.status.conditions)
+    ready = not (unready or wire.metadata.deletion_timestamp)
+    return NodePool(wire.metadata.name, limits, used, wire.spec.replicas, ready)
 
 
 NODE_POOLS = Kind(

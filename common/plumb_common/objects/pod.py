@@ -71,6 +71,7 @@ class Placement(Record):
     tolerations: tuple[Toleration, ...] = ()
     priority_class: str = ""
     has_deadline: bool = False
+    on_fargate: bool = False  # EKS then makes a node for this pod alone, to its size
 
 
 class ResizeCondition(Record):

@@ -90,6 +90,7 @@ class WirePodSpec(Wire):
     volumes: tuple[_Volume, ...] = ()
     resource_claims: tuple[Wire, ...] = ()
     priority_class_name: str = ""
+    scheduler_name: str = ""
     active_deadline_seconds: int | None = None
     restart_policy: str = "Always"
     resources: WireResources | None = None
@@ -191,6 +192,7 @@ def to_placement(spec: WirePodSpec) -> Placement:
             tolerations=spec.tolerations,
             priority_class=spec.priority_class_name,
             has_deadline=spec.active_deadline_seconds is not None,
+            on_fargate=spec.scheduler_name == "fargate-scheduler",
         )
     )
 

@@ -142,3 +142,66 @@ def test_a_successor_that_does_not_fit_beside_its_predecessor_waits():
     room = world.room(pod, "1500m")
     assert (bool(room), room.successor_waits) == (True, True)
     assert not world.room(pod, "500m").successor_waits
+
+
+def karpenter_pool(**fields):
+    """One full node of a NodePool, and the pod on it."""
+    world = World()
+    world.node("a", labels={"karpenter.sh/nodepool": "general"})
+    world.put(world.fit.supply.node_pools, {"metadata": {"name": "general"}} | fields)
+    world.start(world.workload("other", requests="3"), node="a")
+    return world, world.start(world.workload(), "1", node="a")
+
+
+@pytest.mark.parametrize(
+    ("fields", "obstacle"),
+    [
+        ({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}, ""),
+        ({"spec": {"replicas": 1, "limits": {"nodes": 9}}}, "its NodePool's fixed replicas"),
+        ({"spec": {"replicas": 0}}, "its NodePool's fixed replicas"),
+        (
+            {"status": {"conditions": [{"type": "Ready", "status": "False"}]}},
+            "its NodePool not being ready",
+        ),
+        (
+            {"metadata": {"name": "general", "deletionTimestamp": "2026-01-05T09:00:00Z"}},
+            "its NodePool not being ready",
+        ),
+    ],
+)
+def test_a_node_pool_is_room_only_if_karpenter_would_launch_a_node_for_the_pod(fields, obstacle):
+    world, pod = karpenter_pool(**fields)
+    assert world.room(pod, "2").reason.rpartition("is held by ")[2] == obstacle
+    assert world.fit.node_may_come(world.start(world.workload(), "2"), NOW) == (not obstacle)
+
+
+def test_a_pending_pod_waits_for_the_node_that_a_static_pool_lacks():
+    world, _ = karpenter_pool(spec={"replicas": 2})
+    assert world.fit.node_may_come(world.start(world.workload(), "2"), NOW)
+
+
+def with_fargate():
+    world = World()
+    world.node("ec2", "1/4Gi")
+    taint = {"key": "eks.amazonaws.com/compute-type", "value": "fargate", "effect": "NoSchedule"}
+    world.node("fargate-ip", "2/8Gi", labels={taint["key"]: "fargate"}, taints=[taint])
+    return world
+
+
+@pytest.mark.parametrize("tolerations", [[], [{"operator": "Exists"}]])
+def test_a_fargate_pod_is_bounded_by_what_fargate_offers_and_not_by_todays_nodes(tolerations):
+    world = with_fargate()
+    workload = world.workload(schedulerName="fargate-scheduler", tolerations=tolerations)
+    running = world.start(workload, "250m/512Mi", node="fargate-ip")
+    for pod in (world.arriving(workload), running):
+        assert world.ceiling(pod) == records.resources("16/122624Mi").requests
+    assert world.room(running, "8/32Gi")
+    assert world.room(running, "17/32Gi").reason.startswith("Fargate offers no node for 17 CPU")
+    assert not world.fit.is_crowded_out(world.start(workload, "8/32Gi"))
+
+
+def test_a_fargate_node_is_no_room_for_a_pod_that_tolerates_everything():
+    world = with_fargate()
+    pod = world.start(world.workload(tolerations=[{"operator": "Exists"}]), "1/1Gi", node="ec2")
+    assert world.ceiling(pod) == records.resources("1/4Gi").requests
+    assert not world.room(pod, "2/1Gi")
