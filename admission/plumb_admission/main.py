@@ -8,7 +8,8 @@ from plumb_admission.flags import AdmissionFlags
 from plumb_admission.owner_lookups import OwnerLookups
 from plumb_admission.registration import Registration
 from plumb_admission.reviewer import Reviewer
-from plumb_admission.server import create_app, serving
+from plumb_admission.routes import create_app
+from plumb_admission.server import serving
 from plumb_admission.status_lease import keep_status_lease
 from plumb_admission.tls.contexts import TlsOptions
 from plumb_admission.tls.keeper import CertificateKeeper
@@ -16,13 +17,13 @@ from plumb_admission.tls.sources import choose_source
 from plumb_common.kube.capacity import fit_informers
 from plumb_common.kube.informer import Informer
 from plumb_common.runtime.service import Service, run_service
+from plumb_common.runtime.sockets import PEER_TIMEOUT
 from plumb_common.runtime.tasks import background
 from plumb_common.sizing.context import SizingContext
 
 log = structlog.get_logger()
 
 _LONGEST_OWNER_WAIT = 2.0
-_LONGEST_READ = 10.0
 
 
 async def serve(service: Service[AdmissionFlags]) -> None:
@@ -32,8 +33,8 @@ async def serve(service: Service[AdmissionFlags]) -> None:
         service.owners, min(_LONGEST_OWNER_WAIT, flags.webhook_timeout_seconds / 2)
     )
     reviewer = Reviewer(sizing, lookups, flags.feature_gates)
-    read_timeout = min(_LONGEST_READ, flags.webhook_timeout_seconds)
-    app = create_app(reviewer.review, read_timeout)
+    peer_timeout = min(PEER_TIMEOUT, flags.webhook_timeout_seconds)
+    app = create_app(reviewer.review, peer_timeout)
     registration = Registration(client, flags)
     tls = TlsOptions(flags.min_tls_version, flags.tls_ciphers)
     keeper = CertificateKeeper(choose_source(client, flags), tls, registration)
@@ -56,11 +57,10 @@ async def serve(service: Service[AdmissionFlags]) -> None:
         async with (
             serving(
                 app,
-                flags.bind_address,
-                flags.port,
+                (flags.bind_address, flags.port),
                 keeper.listening_context,
-                flags.drain_seconds,
-                read_timeout,
+                drain_seconds=flags.drain_seconds,
+                peer_timeout=peer_timeout,
             ),
             background(keeper.run(), keep_status_lease(client, flags, problem)),
         ):

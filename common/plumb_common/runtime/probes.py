@@ -12,6 +12,7 @@ from aiohttp import web
 from prometheus_client import disable_created_metrics, generate_latest
 
 from plumb_common.flags import number
+from plumb_common.runtime.sockets import PEER_TIMEOUT, listen
 
 _MISSED_PASSES = 5
 # A busy machine must not fail the probe of a service that runs at a very short interval.
@@ -44,7 +45,10 @@ class Probes:
         self._last_pass = time.monotonic()
 
     @asynccontextmanager
-    async def serving(self, address: tuple[str, int], *, profiling: bool) -> AsyncIterator[None]:
+    async def serving(
+        self, address: tuple[str, int], *, profiling: bool, timeout: float = PEER_TIMEOUT
+    ) -> AsyncIterator[None]:
+        """A connection that is idle, or stalls in a request or an answer, lasts for `timeout`."""
         # Otherwise each counter and histogram series has a `_created` twin that nothing reads.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         app = web.Application()
@@ -53,18 +57,23 @@ class Probes:
         app.router.add_get("/ready", self._ready)
         if profiling:
             app.router.add_get("/debug/profile", self._profile)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            shutdown_timeout=1,
+            keepalive_timeout=timeout,  # until a request's headers are whole
+            lingering_time=timeout,  # for the rest of a body
+        )
         await runner.setup()
         try:
-            host, port = address
-            await web.TCPSite(runner, host or None, port).start()
+            await web.SockSite(runner, listen(*address, timeout)).start()
             yield
         finally:
             await runner.cleanup()
 
     async def _metrics(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": _EXPOSITION})
-        with suppress(ConnectionError):  # A scraper that times out hangs up.
+        with suppress(ConnectionError, TimeoutError):  # The scraper hung up, or stopped reading.
             await response.prepare(request)
             await response.write(generate_latest())
             for exposition in list(self.expositions):

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from plumb_admission.owner_lookups import MOST_LOOKUPS
-from plumb_admission.server import MAX_BODY
+from plumb_admission.routes import MAX_BODY
 from plumb_sandbox import ADMISSION, FaultProxy, eventually
 from tests.support import webhook
 from tests.support.manifests import workload
