@@ -1,6 +1,7 @@
 """Carries out evictions and resizes, and tells the ledger how they went."""
 
 import time
+from collections.abc import Mapping
 from http import HTTPStatus
 
 import structlog
@@ -8,13 +9,14 @@ import structlog
 from plumb_common.capacity.quota_ledger import SUCCESSOR_WAITS
 from plumb_common.kube.client import JSON_PATCH, Client
 from plumb_common.kube.errors import ApiError, NotLeaderError
+from plumb_common.kubelet.memory_limits import LOWER_LIMIT_REFUSED, api_server_refuses_lower_limit
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.pod_wire import PODS
 from plumb_common.quantity import RESOURCES, describe_amount
 from plumb_common.sizing.annotations import IN_PLACE_UPDATED
 from plumb_common.sizing.patch import resource_patch
-from plumb_common.times import format_micro_time
+from plumb_common.times import format_micro_time, format_time
 from plumb_updater import metrics
 from plumb_updater.decide.ledger import Cause, Ledger
 from plumb_updater.decide.plan import Action, Need, Verb
@@ -24,6 +26,7 @@ from plumb_updater.metrics import Standing
 log = structlog.get_logger()
 
 _TIMEOUT = 15.0
+_NOT_ANNOTATED = "the pod could not be annotated"
 
 
 class Actor:
@@ -47,6 +50,11 @@ class Actor:
         """Return False only if the pod is certainly as it was."""
         restarts = action.disruptive and action.verb is not Verb.EVICT
         if restarts and pod.ready and not await self._may_restart(pod, need):
+            return False
+        # Without its notes a resize could be sent again and again, which only a rescue is worth.
+        noted = not action.notes or await self._write(pod, action.notes, urgent=need.rescue)
+        if not (noted or need.rescue):
+            self._ledger.resize_refused(pod, Cause.PASSING, _NOT_ANNOTATED, time.time())
             return False
         try:
             if action.verb is Verb.EVICT:
@@ -125,16 +133,25 @@ class Actor:
         annotations |= dict.fromkeys(action.obsolete_annotations)
         if annotations.items() <= pod.annotations.items():
             return
+        if not await self._write(pod, annotations, urgent=urgent) and action.obsolete_annotations:
+            self._ledger.resize_refused(pod, Cause.PASSING, _NOT_ANNOTATED, time.time())
+
+    async def _write(
+        self, pod: Pod, annotations: Mapping[str, str | None], *, urgent: bool
+    ) -> bool:
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         try:
             await self._client.merge_patch(_path(pod), patch, timeout=_TIMEOUT, urgent=urgent)
         except ApiError as error:
-            log.warning("Cannot annotate a resized pod", error=str(error), **self._fields(pod))
-            if action.obsolete_annotations:
-                self._ledger.resize_refused(pod, Cause.PASSING, str(error), time.time())
+            log.warning("Cannot annotate a pod", error=str(error), **self._fields(pod))
+            return False
+        return True
 
     async def _failed(self, pod: Pod, action: Action, error: ApiError) -> bool:
         cause, standing = _cause(error), self._standing
+        if api_server_refuses_lower_limit(error.message):
+            cause = Cause.PASSING  # The next resize leaves the limit alone.
+            await self._write(pod, {LOWER_LIMIT_REFUSED: format_time(time.time())}, urgent=False)
         if action.verb is Verb.EVICT:
             labels = (standing.size, standing.mode, "EvictionError")
             metrics.count(metrics.FAILED_EVICTIONS, self._autoscaler, *labels)

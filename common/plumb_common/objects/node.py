@@ -1,5 +1,6 @@
 """Nodes, without the heartbeats that would make every status update look like a change."""
 
+import re
 from collections.abc import Mapping
 from sys import intern
 
@@ -32,6 +33,7 @@ class Node(Record):
     ready: bool = True
     cordoned: bool = False
     namespace: str = ""
+    kubelet_version: tuple[int, int] | None = None  # major and minor
 
 
 class _Spec(Wire):
@@ -44,7 +46,12 @@ class _Condition(Wire):
     status: str = ""
 
 
+class _NodeInfo(Wire):
+    kubelet_version: str = ""
+
+
 class _Status(Wire):
+    node_info: _NodeInfo = _NodeInfo()
     capacity: Quantities = None
     allocatable: Quantities = None
     conditions: tuple[_Condition, ...] = ()
@@ -58,6 +65,7 @@ class _Node(Wire):
 
 def _to_node(wire: _Node) -> Node:
     labels = wire.metadata.labels or {}
+    version = re.match(r"v(\d{1,9})\.(\d{1,9})", wire.status.node_info.kubelet_version)
     return Node(
         name=intern(wire.metadata.name),
         capacity=shared_map(parse_whole_amounts(wire.status.capacity)),
@@ -66,6 +74,7 @@ def _to_node(wire: _Node) -> Node:
         taints=shared(tuple(t for t in wire.spec.taints if t.effect != "PreferNoSchedule")),
         ready=_Condition("Ready", "True") in wire.status.conditions,
         cordoned=wire.spec.unschedulable,
+        kubelet_version=shared((int(version[1]), int(version[2]))) if version else None,
     )
 
 

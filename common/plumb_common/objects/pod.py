@@ -55,6 +55,11 @@ class ContainerStatus(Record):
     terminated: Termination | None = None
     last_terminated: Termination | None = None
 
+    @property
+    def last_run(self) -> Termination | None:
+        """The latest run that has ended."""
+        return self.terminated or self.last_terminated
+
 
 class Toleration(Wire):
     key: str = ""

@@ -47,6 +47,8 @@ class Constraints(Record):
     template: Workload | None = None
     # At admission: what later webhooks added to the pod's siblings, and so will add to it.
     injected: tuple[Container, ...] = ()
+    # In place: what keeps memory limits from being lowered.
+    memory_limits_stay: str = ""
     boost_enabled: bool = True
     max_cpu_boost: int | None = None
 

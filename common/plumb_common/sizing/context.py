@@ -10,10 +10,12 @@ from plumb_common.capacity.flags import CapacityFlags
 from plumb_common.cluster import Cluster
 from plumb_common.flags import amount, flag
 from plumb_common.gates import Gate
+from plumb_common.kubelet.memory_limits import why_limits_stay
 from plumb_common.model import Autoscaler
 from plumb_common.objects.hpa import HPAS, Hpa
 from plumb_common.objects.limit_range import LIMIT_RANGES, LimitRange
 from plumb_common.objects.meta import EMPTY, Ref
+from plumb_common.objects.node import Node
 from plumb_common.objects.pod import Container, Pod
 from plumb_common.quantity import CPU
 from plumb_common.settings import ResolvedSettings, SizingSettings
@@ -90,9 +92,16 @@ class SizingContext:
             else (),
             template=self.cluster.ownership.workload(owner) if owner else None,
             injected=self._yet_to_be_injected(pod, owner) if owner and not pod.uid else (),
+            memory_limits_stay="" if replaced else self.why_memory_limits_stay(pod),
             boost_enabled=self._boost_enabled,
             max_cpu_boost=self._max_cpu_boost,
         )
+
+    def node_of(self, pod: Pod) -> Node | None:
+        return self.fit.nodes.get("", pod.node)
+
+    def why_memory_limits_stay(self, pod: Pod) -> str:
+        return why_limits_stay(pod, self.node_of(pod))
 
     def _withheld(self, pod: Pod, autoscaler: Autoscaler) -> Mapping[str, Mapping[str, str]]:
         # The HPA may aim at another of the pod's owners, such as the operator's resource above.

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
+from fractions import Fraction
 
 from plumb_common.capacity.pod_totals import defaulted
+from plumb_common.kubelet.memory_limits import limit_to_keep
 from plumb_common.objects.pod import Pod, Resources, Role
 from plumb_common.quantity import CPU, MEMORY, RESOURCES
-from plumb_common.sizing.constraints import UNBOUNDED, LimitRules
+from plumb_common.sizing.constraints import UNBOUNDED, Constraints
 from plumb_common.sizing.container import keeps_limit, release
 from plumb_common.sizing.frame import Frame
 from plumb_common.sizing.katalyst import is_literal
@@ -81,6 +83,25 @@ def _moves(slot: Slot, unboosting: bool) -> bool:
     return slot.target is not None
 
 
+def keep_memory_limits(pod: Pod, frames: list[Frame], cause: str) -> None:
+    """Lower no memory limit. A request still falls, unless it has to stay with its limit."""
+    frame, guaranteed = frames[_MEMORY], _present_class(pod) is QosClass.GUARANTEED
+    ratio, kept = frame.container_range.ratio, []
+    for slot in frame.sizable:
+        limit = limit_to_keep(pod, slot.container)
+        if slot.policy and slot.size.limit and slot.size.limit < limit:
+            least = math.ceil(Fraction(limit) / ratio.amount) if ratio else 0
+            request = limit if guaranteed else min(max(slot.request, least), limit)
+            slot.move(Size(request, limit), Reason.LIMIT_STAYS, cause)
+            slot.target = slot.target and request
+            kept.append((slot, slot.policy))
+            slot.policy = None
+    if kept:  # The other containers may have counted on these shrinking.
+        fit_totals(frame, may_shrink=False)
+    for slot, policy in kept:
+        slot.policy = policy
+
+
 def starved_of_memory(problem: Problem, frames: list[Frame]) -> Iterator[Slot]:
     """Yield the slots whose memory limit a cap would lower below the recent peak."""
     for slot in frames[_MEMORY].sizable:
@@ -107,7 +128,7 @@ def hold_to_resize_rules(problem: Problem, frames: list[Frame]) -> str:
     if all(slot.size == slot.start for slot in slots):
         change_nothing(frames)
         return ""
-    if obstacle := _why_not_resizable(problem.pod, problem.constraints.limit_rules):
+    if obstacle := _why_not_resizable(problem.pod, problem.constraints):
         change_nothing(frames)
         return obstacle
     return _keep_qos_class(problem.pod, frames, slots)
@@ -150,7 +171,7 @@ def _present_class(pod: Pod) -> QosClass:
     return _class_of(Size.of(c.resources, name) for c in pod.containers for name in RESOURCES)
 
 
-def _why_not_resizable(pod: Pod, rules: LimitRules) -> str:
+def _why_not_resizable(pod: Pod, constraints: Constraints) -> str:
     if pod.pod_resources.requests or pod.pod_resources.limits:
         return "a pod with pod-level resources cannot be resized"
     if _present_class(pod) is QosClass.BEST_EFFORT:
@@ -158,9 +179,12 @@ def _why_not_resizable(pod: Pod, rules: LimitRules) -> str:
     for container in pod.containers:
         # The LimitRanger adds its defaults to a resize too, wherever a value is missing.
         old = container.resources
-        new = defaulted(old, rules.defaults)
+        new = defaulted(old, constraints.limit_rules.defaults)
         added = {*(new.requests.keys() - old.requests), *(new.limits.keys() - old.limits)}
-        if added and (container.role is Role.INIT or not added.issubset(RESOURCES)):
+        # A first memory limit counts as a lower one.
+        lowers = MEMORY in new.limits.keys() - old.limits.keys() - {*container.restarts_on_resize}
+        refused = container.role is Role.INIT or (lowers and constraints.memory_limits_stay)
+        if added and (refused or not added.issubset(RESOURCES)):
             return f"a resize cannot add a LimitRange's defaults to container {container.name}"
     return ""
 

@@ -26,6 +26,7 @@ class Reason(StrEnum):
     CONTAINER_LIMIT = "ContainerLimit"  # the request stops at a limit that is not Plumb's to move
     LIMIT_POLICY = "LimitPolicy"
     MEMORY_PEAK = "MemoryPeak"
+    LIMIT_STAYS = "MemoryLimitStays"  # a running container's cannot be lowered
     POD_RESOURCES = "PodLevelResources"
     CAPACITY = "Capacity"  # a node, a node group or a quota
     HPA = "HorizontalPodAutoscaler"

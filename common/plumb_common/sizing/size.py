@@ -113,6 +113,10 @@ def _in_place(problem: Problem, unboost: Collection[str] | None) -> Sizing:
         return unchanged
     in_place.start_from_present(problem, frames, unboost)
     settle_targets(frames)
+    # The kubelet could refuse a lower limit, and with it the end of the boost.
+    unboosting = "" if unboost is None else "the end of the startup boost"
+    if cause := problem.constraints.memory_limits_stay or unboosting:
+        in_place.keep_memory_limits(problem.pod, frames, cause)
     needs_recreation = in_place.hold_to_resize_rules(problem, frames)
     refusal = _refusal(frames)
     if refusal:

@@ -28,6 +28,9 @@ def learn_kills(fleet: Fleet, tracked: Tracked, now: float) -> Iterator[tuple[Ki
         own = (
             member.slots.get(kill.container) if member and member.pod.uid == kill.pod.uid else None
         )
+        used = 0 if own is None else fleet.histories.containers["used"][own]
+        if kill.stale_limit and used <= kill.stale_limit:
+            continue  # Nothing shows that the container ever had the memory that it was given.
         slot = fleet.histories.new_slot(history.row) if own is None else own
         is_request = kill.evidence is Evidence.REQUEST
         repeat = repeat_base(kill, tracked.autoscaler, fleet.cluster)

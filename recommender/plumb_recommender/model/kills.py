@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 import msgspec
 
+from plumb_common.kubelet.pod_cgroup import stale_limit
 from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
 from plumb_common.objects.pod import Pod, Role
 from plumb_common.quantity import MEMORY, parse_quantity
@@ -29,6 +30,7 @@ class Kill(Record):
     memory: float
     evidence: Evidence
     request: float = 0
+    stale_limit: float = 0  # the pod's limit before a resize that its cgroup may have missed
 
 
 def pod_token(uid: str) -> str:
@@ -59,6 +61,7 @@ def kills_in(pod: Pod, before: Pod | None = None) -> Iterator[Kill]:
                 memory=float(limit or resources.requests.get(MEMORY, 0)),
                 evidence=Evidence.LIMIT if limit else Evidence.REQUEST,
                 request=float(resources.requests.get(MEMORY, 0)),
+                stale_limit=stale_limit(pod, run),
             )
 
 

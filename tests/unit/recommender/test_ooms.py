@@ -161,3 +161,25 @@ def test_eviction_events_give_memory_by_container(starved, expected):
     }
     event = decoded(EVICTIONS, {"metadata": {"annotations": annotations}})
     assert dict(event.memory_usage) == expected
+
+
+def resized_while_down():
+    """The note is a stored format, so it is spelled out."""
+    shop = Shop().deploy(requests="100m/300Mi", limits="/300Mi")
+    shop.oom()
+    note = f'{{"podMemoryLimit":{300 * MI},"lastStart":{shop.now}}}'
+    annotations = {"status.plumb.autoscaling/resized-while-down": note}
+    return shop.resize(requests="100m/470Mi", limits="/470Mi", annotations=annotations)
+
+
+def test_kills_after_a_resize_of_a_dead_container_are_no_evidence_even_after_a_restart():
+    shop = resized_while_down()
+    target = shop.recommendation().target["memory"]
+    assert sum(shop.use("0/290Mi").oom() for _ in range(9)) + shop.restart() == 0
+    assert shop.recommendation().target["memory"] == target
+
+
+def test_usage_above_the_pods_old_limit_shows_that_the_resize_took_effect():
+    shop = resized_while_down().use("0/400Mi")
+    assert shop.oom() == 1
+    assert shop.recommendation().target["memory"] > 600 * MI

@@ -43,7 +43,8 @@ def in_progress(reason=""):
         (pending("Unheard"), 0, Verb.EVICT, Reason.RESIZE_FAILING),
         (in_progress(), 3599, Reason.RESIZING, Reason.RESIZING),
         (in_progress(), 3600, Verb.EVICT, Reason.RESIZE_FAILING),
-        (in_progress("Error"), 0, Verb.EVICT, Reason.RESIZE_FAILING),
+        (in_progress("Error"), 299, Reason.RESIZING, Reason.RESIZING),
+        (in_progress("Error"), 300, Verb.EVICT, Reason.RESIZE_FAILING),
     ],
 )
 def test_what_follows_each_answer_of_the_kubelet(state, after, or_recreate, in_place):

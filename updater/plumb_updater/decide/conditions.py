@@ -18,6 +18,7 @@ IN_PLACE_UNAVAILABLE = "InPlaceUnavailable"
 CAPPED_TO_FIT = "CappedToFit"
 HPA_CONFLICT = "HPAConflict"
 OOM_NOT_RESCUED = "OOMNotRescued"
+MEMORY_LIMIT_KEPT = "MemoryLimitKept"
 SUPERSEDED = "Superseded"
 OWNED_CONDITIONS = (
     UPDATE_BACKOFF,
@@ -27,6 +28,7 @@ OWNED_CONDITIONS = (
     NODES_FULL,
     HPA_CONFLICT,
     OOM_NOT_RESCUED,
+    MEMORY_LIMIT_KEPT,
     SUPERSEDED,
     UPDATED,
     APPLIED,
@@ -64,6 +66,8 @@ def conditions_for(situation: Situation, verdicts: Sequence[Verdict]) -> Iterato
         yield condition(IN_PLACE_UNAVAILABLE, True, "NoResizeSubresource", message)
     if caps := situation.proposals.caps:
         yield condition(CAPPED_TO_FIT, True, "CappedByCluster", _listed(caps))
+    if kept := situation.proposals.kept_limits:
+        yield condition(MEMORY_LIMIT_KEPT, True, "CannotLowerInPlace", _listed(kept))
     if conflicts := situation.proposals.hpa_conflicts:
         yield condition(HPA_CONFLICT, True, "ScaledOnUtilization", _listed(conflicts))
 

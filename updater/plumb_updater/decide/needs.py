@@ -7,20 +7,33 @@ from dataclasses import dataclass
 from plumb_common.capacity.occupancy import is_stranded
 from plumb_common.capacity.vacancy import nodes_are_full
 from plumb_common.gates import Gate
+from plumb_common.kubelet import memory_limits
 from plumb_common.model import UpdateMode
 from plumb_common.objects.pod import Pod
+from plumb_common.quantity import MEMORY
 from plumb_common.settings import Granularity
 from plumb_common.sizing.annotations import boost_annotation, boosted_containers
 from plumb_common.sizing.outcome import NEAR_CAP
 from plumb_common.sizing.result import Reason as SizingReason
 from plumb_updater.decide.eligibility import Gap, has_drifted, need_for, need_of
-from plumb_updater.decide.ooms import Kill, cap_on_limit, current_kills, wait_for_recommender
+from plumb_updater.decide.ooms import (
+    Kill,
+    cap_on_limit,
+    current_kills,
+    wait_for_recommender,
+    wait_for_verdict,
+)
 from plumb_updater.decide.plan import Hold, Need, Reason, Trigger
 from plumb_updater.decide.proposals import Proposal, Proposals
 from plumb_updater.decide.rules import UpdateRules
 from plumb_updater.decide.siblings import Siblings
 from plumb_updater.decide.situation import Situation
-from plumb_updater.decide.sizes import asks_less, size_in_spec
+from plumb_updater.decide.sizes import asks_less, same_size, size_in_spec
+
+_STALE_CGROUP = (
+    "the pod was resized while a container was down, which leaves the pod's own cgroup at the old "
+    "memory limit"
+)
 
 
 @dataclass(slots=True)
@@ -33,6 +46,7 @@ class Case:
     hold: Hold | None = None  # stands whichever way the pod would be updated
     obsolete_annotations: tuple[str, ...] = ()  # after a resize
     recent_oom: bool = False
+    needs_recreation: str = ""  # why only a new pod helps, even one of the same size
     unrescued: tuple[str, ...] = ()  # why killed containers can get no more memory
     due_at: float | None = None  # when time alone will change its case
 
@@ -42,7 +56,10 @@ def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
     only_by_resize = pod.unschedulable and not situation.mode.evicts
     reachable = bool(pod.node) or only_by_resize
     in_place = situation.mode.resizes and situation.outlook.can_resize and reachable
-    proposal = goal = proposals.resize(pod) if in_place else proposals.replacement(pod)
+    retry_at = memory_limits.retry_time(pod)
+    retrying = retry_at is not None and now >= retry_at
+    to_size = memory_limits.without_refusal(pod) if retrying else pod
+    proposal = goal = proposals.resize(to_size) if in_place else proposals.replacement(pod)
     if in_place and (proposal.sizing.needs_recreation or proposal.sizing.refusal):
         goal = proposals.replacement(pod)
     case = Case(pod, siblings, proposal, goal)
@@ -55,6 +72,8 @@ def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
     elif case.need is None and pod.started and has_drifted(goal.gaps, situation.rules):
         lifetime = situation.rules.in_recommendation_bounds_eviction_lifetime_threshold
         case.due_at = pod.started + lifetime
+    if in_place:
+        _weigh_refused_limit(situation, case, retry_at)
     if kills := _unanswered_kills(situation, pod):
         _weigh_kills(situation, case, kills)
     if case.need and not _is_held_back_by_plumb(situation, pod):
@@ -75,6 +94,23 @@ def _over_cap(case: Case) -> Need | None:
                 message = f"the pod requests more {step.resource} than {step.cause} leaves it"
                 return need_for(gaps, Trigger.OVER_CAP, message)
     return None
+
+
+def _weigh_refused_limit(situation: Situation, case: Case, retry_at: float | None) -> None:
+    """Take back a memory limit that holds up the rest of a resize, and try it again much later."""
+    pod, size = case.pod, case.proposal.size
+    if memory_limits.kubelet_refuses_lower_limit(pod) and not same_size(size, size_in_spec(pod)):
+        case.need = Need(Trigger.STALE_RESIZE, "the kubelet refuses the lower memory limit")
+    elif retry_at is not None and situation.now < retry_at:
+        case.due_at = min(retry_at, case.due_at or retry_at)
+    elif retry_at is not None and case.need is None:
+        worthwhile = 1 - situation.rules.pod_update_threshold
+        if any(
+            sized.new.limits.get(MEMORY, 0) < worthwhile * sized.old.limits.get(MEMORY, 0)
+            for sized in case.proposal.sizing.containers
+        ):
+            message = "a lower memory limit that was refused is tried again"
+            case.need = Need(Trigger.STALE_RESIZE, message, shrinks=True)
 
 
 def gaps_to_spec(pod: Pod, gaps: Sequence[Gap]) -> list[Gap]:
@@ -107,6 +143,12 @@ def _weigh_kills(situation: Situation, case: Case, kills: Sequence[Kill]) -> Non
     case.due_at = min(filter(None, (case.due_at, *ends)), default=None)
     hopeful = []
     for kill in kills:
+        if kill.by_stale_limit and not kill.helped_by(size):
+            message = f"container {kill.container} was OOM-killed again after a resize"
+            case.need = Need(Trigger.OOM, message, grows=True)
+            case.needs_recreation = _STALE_CGROUP
+            case.hold = wait_for_verdict(kill, situation.now)
+            return
         if cap := cap_on_limit(kill, case.pod, autoscaler, case.goal.sizing):
             message = f"container {kill.container} was OOM-killed, and {cap} holds its memory down"
             case.unrescued += (message,)

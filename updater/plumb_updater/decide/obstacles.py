@@ -21,7 +21,11 @@ def to_resizing(situation: Situation, case: Case, need: Need) -> Hold | None:
     sizing = case.proposal.sizing
     # Where there is no falling back, a resize goes as far as it can.
     partial = sizing.changed and not situation.mode.evicts
-    if why := sizing.refusal or ("" if partial else sizing.needs_recreation):
+    if (
+        why := case.needs_recreation
+        or sizing.refusal
+        or ("" if partial else sizing.needs_recreation)
+    ):
         return Hold(Reason.NEEDS_RECREATION, f"The change needs a new pod: {why}")
     if refusal := situation.ledger.refused_resizes.get(case.pod.uid):
         if refusal.cause is Cause.NODE_CAPACITY and not asks_less(case.proposal.size, refusal.size):
@@ -32,9 +36,12 @@ def to_resizing(situation: Situation, case: Case, need: Need) -> Hold | None:
     progress = situation.resizes.get(case.pod.uid)
     if progress is None or _should_revise(situation, case, need, progress):
         return None
+    if progress.stage is Stage.LIMIT_REFUSED and not need.rescue:
+        return None
     if progress.stage is Stage.INFEASIBLE:
         return Hold(Reason.RESIZE_INFEASIBLE, _INFEASIBLE, progress.message)
-    if progress.hopeless(situation.now) or (need.rescue and progress.stage is Stage.DEFERRED):
+    stalled = progress.stage in (Stage.DEFERRED, Stage.FAILING)
+    if progress.hopeless(situation.now) or (need.rescue and stalled):
         message = "The kubelet has not carried out the resize; see the pod's conditions"
         return Hold(Reason.RESIZE_FAILING, message, progress.message or progress.stage)
     return None
@@ -78,6 +85,8 @@ def _should_revise(situation: Situation, case: Case, need: Need, progress: Progr
     heading_for = size_in_spec(case.pod)
     if (ours and not ours.observed) or same_size(case.proposal.size, heading_for):
         return False
+    if progress.stage is Stage.LIMIT_REFUSED:
+        return True
     if need.trigger is Trigger.BOOST_EXPIRED:
         return False
     if progress.stage is Stage.INFEASIBLE:

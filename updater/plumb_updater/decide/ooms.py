@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from plumb_common.kubelet.pod_cgroup import stale_limit
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Pod, Resources
 from plumb_common.quantity import MEMORY, Amount
@@ -27,6 +28,7 @@ class Kill:
     at: float
     ran_for: float
     resources: Resources
+    by_stale_limit: bool  # the pod's cgroup may not have followed a resize
 
     @property
     def current_until(self) -> float:
@@ -44,15 +46,14 @@ def _memory(resources: Resources) -> Amount:
 def current_kills(pod: Pod, now: float) -> list[Kill]:
     kills = []
     for status in pod.statuses:
-        last = status.terminated or status.last_terminated
+        last = status.last_run
         if not (last and last.oom_killed and last.finished):
             continue
         container = pod.container(status.name)
         if container and (status.running_since is None or now - last.finished < _CURRENT_FOR):
             ran_for = last.finished - (last.started or last.finished)
-            kills.append(
-                Kill(status.name, last.finished, ran_for, pod.resources_in_force(container))
-            )
+            resources, stale = pod.resources_in_force(container), bool(stale_limit(pod, last))
+            kills.append(Kill(status.name, last.finished, ran_for, resources, stale))
     return kills
 
 
@@ -67,6 +68,13 @@ def cap_on_limit(kill: Kill, pod: Pod, autoscaler: Autoscaler, sizing: Sizing) -
     entry = autoscaler.recommendation_for(pod).get(kill.container)
     capped = entry and entry.uncapped_target.get(MEMORY, 0) > entry.target.get(MEMORY, 0)
     return "maxAllowed" if capped else ""
+
+
+def wait_for_verdict(kill: Kill, now: float) -> Hold | None:
+    """The recommender knows the usage, which can show that the pod's cgroup did follow a resize."""
+    until = kill.at + _TIME_TO_LEARN
+    message = "A container was OOM-killed and the recommender may yet raise its memory"
+    return Hold(Reason.OOM_NOT_LEARNT, message, until=until) if now < until else None
 
 
 def wait_for_recommender(

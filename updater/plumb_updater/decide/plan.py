@@ -1,6 +1,7 @@
 """What the updater decides: for each pod an action, a hold, or nothing."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from plumb_common.capacity.room import Room
@@ -53,6 +54,7 @@ class Action:
     obsolete_annotations: tuple[str, ...] = ()
     group_size: int = 0  # how many pods the evicted pod's owner should have
     room: Room = Room()  # set aside for the replacement
+    notes: Mapping[str, str] = field(default_factory=dict)  # annotations that precede a resize
 
 
 class Reason(StrEnum):

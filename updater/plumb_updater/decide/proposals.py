@@ -28,6 +28,8 @@ class Proposals:
         # What sizing has had to hold back so far, in words without moving figures.
         self.caps: set[str] = set()
         self.hpa_conflicts: set[str] = set()
+        self.kept_limits: set[str] = set()
+        self.node_of = context.node_of
         self._context = context
         self._autoscaler = autoscaler
         self._by_shape: dict[Hashable, Proposal] = {}
@@ -52,7 +54,7 @@ class Proposals:
         if (proposal := self._by_shape.get(key)) is None:
             sizing = self._context.size(pod, self._autoscaler, purpose, unboost)
             proposal = self._by_shape[key] = Proposal(sizing, sizing.proposed, _gaps(pod, sizing))
-            self._note_limits(sizing)
+            self._note_limits(sizing, purpose)
         return proposal
 
     def _shape(self, pod: Pod) -> Hashable:
@@ -61,6 +63,7 @@ class Proposals:
             pod.owner,
             pod.node if resident_key(pod) else bool(pod.node),
             pod.unschedulable,
+            self._context.why_memory_limits_stay(pod),
             () if pod.node else pod.claims,
             id(self._autoscaler.recommendation_for(pod)),
             id(pod.annotations),
@@ -71,11 +74,13 @@ class Proposals:
             *[id(status.resources) for status in pod.statuses],
         )
 
-    def _note_limits(self, sizing: Sizing) -> None:
+    def _note_limits(self, sizing: Sizing, purpose: Purpose) -> None:
         for step in sizing.adjustments:
             if step.reason is Reason.CAPACITY:
                 despite = f", despite {step.overrides}" if step.overrides else ""
                 self.caps.add(f"{step.resource} is capped by {step.cause}{despite}")
+            elif step.reason is Reason.LIMIT_STAYS and purpose is Purpose.RESIZE:
+                self.kept_limits.add(f"memory limits of running pods are kept by {step.cause}")
             elif step.reason is Reason.HPA:
                 self.hpa_conflicts.add(
                     f"{step.resource} is not applied, since {step.cause} scales on its utilization"

@@ -40,7 +40,7 @@ def judge_replacements(
                 # A pod on a lost node, or with a finalizer, may never go. That says nothing of the
                 # new size, and it still counts against the budget.
                 failure = None if eviction.gone_at is None else Failure.REFUSED
-        elif _as_before(replacement, eviction.pod) and would_change(replacement):
+        elif _as_before(replacement, eviction) and would_change(replacement):
             failure = Failure.UNCHANGED
         elif replacement.node and ledger.backoff and _made_do(eviction, replacement, would_change):
             failure = Failure.PENDING
@@ -73,8 +73,10 @@ def _made_do(eviction: Eviction, replacement: Pod, would_change: Callable[[Pod],
     return not eviction.pod.node and would_change(replacement)
 
 
-def _as_before(replacement: Pod, evicted: Pod) -> bool:
-    return same_size(size_in_spec(replacement), size_in_force(evicted))
+def _as_before(replacement: Pod, eviction: Eviction) -> bool:
+    """Whether the replacement has the old size, although it was meant to get another."""
+    old, meant = size_in_force(eviction.pod), eviction.action.sizing.proposed
+    return same_size(size_in_spec(replacement), old) and not same_size(meant, old)
 
 
 def replacement_deadline(eviction: Eviction, rules: UpdateRules) -> float:

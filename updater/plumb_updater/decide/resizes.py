@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from plumb_common.kubelet.memory_limits import kubelet_refuses_lower_limit
 from plumb_common.objects.pod import Pod, ResizeCondition
 from plumb_updater.decide.ledger import Resize
 from plumb_updater.decide.rules import UpdateRules
@@ -15,6 +16,7 @@ class Stage(StrEnum):
     IN_PROGRESS = "in progress"
     INFEASIBLE = "Infeasible"
     FAILING = "failing"
+    LIMIT_REFUSED = "held up by a lower memory limit"
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,9 @@ class Progress:
 
     def hopeless(self, now: float) -> bool:
         """Whether InPlaceOrRecreate gives up on the resize."""
-        timed_out = self.deadline is not None and now >= self.deadline
-        return timed_out or self.stage in (Stage.INFEASIBLE, Stage.FAILING)
+        if self.deadline is not None:
+            return now >= self.deadline
+        return self.stage in (Stage.INFEASIBLE, Stage.FAILING, Stage.LIMIT_REFUSED)
 
 
 def progress_of(pod: Pod, ours: Resize | None, rules: UpdateRules) -> Progress | None:
@@ -44,9 +47,13 @@ def progress_of(pod: Pod, ours: Resize | None, rules: UpdateRules) -> Progress |
             return Progress(Stage.DEFERRED, pending.message, until)
         stage = Stage.INFEASIBLE if pending.reason == "Infeasible" else Stage.FAILING
         return Progress(stage, pending.message)
+    if pod.resize_in_progress and kubelet_refuses_lower_limit(pod):
+        return Progress(Stage.LIMIT_REFUSED, pod.resize_in_progress.message)
     if running := _about_latest_spec(pod, pod.resize_in_progress):
         if running.reason or running.message:
-            return Progress(Stage.FAILING, running.message)
+            # The kubelet tries again by itself, as it does with a Deferred resize.
+            until = deadline(running, rules.resize_deferred_timeout)
+            return Progress(Stage.FAILING, running.message, until)
         return Progress(Stage.IN_PROGRESS, "", deadline(running, rules.resize_in_progress_timeout))
     if same_size(size_in_spec(pod), size_in_force(pod)):
         return None

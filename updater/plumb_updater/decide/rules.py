@@ -27,7 +27,7 @@ class UpdateRules:
         boolean, "false", "Resize regardless of the tolerance, unless that restarts a container"
     )
     resize_deferred_timeout: float = flag(
-        interval, "5m", "How long InPlaceOrRecreate waits on a Deferred resize before it evicts"
+        interval, "5m", "How long InPlaceOrRecreate waits on a Deferred or failing resize"
     )
     resize_in_progress_timeout: float = flag(
         interval, "1h", "How long InPlaceOrRecreate waits on a resize in progress before it evicts"

@@ -48,7 +48,7 @@ class Siblings:
         self.restarting: set[str] = set()  # Ready, but a resize is about to restart it
         for pod in self.live:
             resize = resizes.get(pod.uid)
-            if resize and resize.stage is not Stage.INFEASIBLE:
+            if resize and resize.stage not in (Stage.INFEASIBLE, Stage.LIMIT_REFUSED):
                 self._resizing.add(pod.uid)
             if pod.ready:
                 restarts = resize and _about_to_restart(pod, resize, ledger, now)

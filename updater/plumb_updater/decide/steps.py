@@ -10,9 +10,11 @@ from plumb_common.capacity.vacancy import nodes_are_full
 from plumb_common.model import UpdateMode
 from plumb_common.objects.pod import Phase, Pod
 from plumb_common.objects.workload import WORKLOAD_KINDS
+from plumb_common.quantity import MEMORY
 from plumb_updater.decide import guards, obstacles
 from plumb_updater.decide.backoff import Failure
 from plumb_updater.decide.needs import Case
+from plumb_updater.decide.notes import notes_for_resize
 from plumb_updater.decide.plan import Action, Hold, Need, Reason, Trigger, Verb
 from plumb_updater.decide.proposals import Proposal
 from plumb_updater.decide.revisions import Revisions
@@ -124,9 +126,17 @@ class Steps:
         hold = hold or self._taking_promised_room(case, need)
         if hold is None and self._outlook.resizes_left < 1:
             hold = Hold(Reason.RESIZE_RATE, "--eviction-rate-limit allows no more resizes for now")
-        verb = Verb.UNBOOST if unboost else Verb.RESIZE
-        return hold or Action(
-            verb, case.proposal.sizing, restarts, obsolete_annotations=case.obsolete_annotations
+        if hold:
+            return hold
+        node = self._situation.proposals.node_of(pod)
+        notes = notes_for_resize(pod, size, node, self._situation.now)
+        obsolete = (key for key, value in notes.items() if value is None)
+        return Action(
+            Verb.UNBOOST if unboost else Verb.RESIZE,
+            case.proposal.sizing,
+            restarts,
+            obsolete_annotations=(*case.obsolete_annotations, *obsolete),
+            notes={key: value for key, value in notes.items() if value is not None},
         )
 
     def _taking_promised_room(self, case: Case, need: Need) -> Hold | None:
@@ -143,13 +153,15 @@ class Steps:
         proposal = situation.proposals.replacement(pod)
         if not (proposal.gaps or proposal.sizing.refusal):
             return Hold(Reason.NO_DIFFERENCE, "No recommendation would apply to a replacement")
-        if not situation.proposals.would_change(pod):
+        if not (case.needs_recreation or situation.proposals.would_change(pod)):
             return Hold(Reason.NO_DIFFERENCE, "A replacement would have the same size")
         if refusal := proposal.sizing.refusal:
             return Hold(Reason.WOULD_BE_REFUSED, f"A replacement would be refused: {refusal}")
+        # minReplicas protects a pod that serves, and this one will not again.
+        lost = not pod.node or (case.needs_recreation and not pod.ready)
         hold = (
             self._hold_by_wish(case, need)
-            or (self._too_few_replicas(case, need) if pod.node else None)
+            or (None if lost else self._too_few_replicas(case, need))
             or guards.job_at_risk(siblings)
             or guards.outdated(pod, siblings)
             or self._backing_off(pod)
@@ -188,12 +200,13 @@ class Steps:
         unboost = need.trigger is Trigger.BOOST_EXPIRED
         if not pod.node:  # It serves nobody, and may never start as it is.
             return guards.protected(pod)
+        gaps = case.goal.gaps
+        if case.needs_recreation:  # The pod has less memory than its status says.
+            gaps = tuple(g._replace(request=0) if g.resource == MEMORY else g for g in gaps)
         return (
             guards.protected(pod)
             or guards.spared_job(pod, case.siblings, situation.settings)
-            or (
-                None if unboost else guards.unmet_requirements(situation.autoscaler, case.goal.gaps)
-            )
+            or (None if unboost else guards.unmet_requirements(situation.autoscaler, gaps))
             or guards.outside_window(situation.settings, situation.now)
         )
 
