@@ -168,7 +168,9 @@ class Term:
     async def _sample(self, autoscalers: Sequence[Tracked], only: set[Ref] | None) -> None:
         pacer = Pacer()
         async for items in self._usage.read(autoscalers):
-            observe_samples(self._advice, add_usage(self._fleet, items, time.time(), only))
+            samples = add_usage(self._fleet, items, time.time(), only)
+            observe_samples(self._advice, samples)
+            telemetry.IMPOSSIBLE_READINGS.inc(samples.impossible)
             await pacer.breathe()
         while self._fleet.histories.adaptive.end_pass(most=_HISTORIES_AT_ONCE):
             await pacer.breathe()

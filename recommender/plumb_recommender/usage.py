@@ -1,8 +1,8 @@
 """Reads current usage from the resource or the external metrics API."""
 
 import time
-from collections.abc import AsyncIterator, Sequence
-from datetime import datetime
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -13,9 +13,11 @@ from plumb_common.kube.errors import ApiError
 from plumb_common.objects.meta import Resource, Wire
 from plumb_common.quantity import CPU, MEMORY, WireQuantity
 from plumb_recommender.flags import RecommenderFlags
-from plumb_recommender.model.samples import ContainerUsage, PodName, PodUsage, Usage
+from plumb_recommender.model.samples import ContainerUsage, PodName, PodUsage, Timestamp, Usage
 from plumb_recommender.model.tracked import Tracked
-from plumb_recommender.telemetry.service import METRICS_RESPONSES, label
+from plumb_recommender.telemetry.service import METRICS_RESPONSES, UNREADABLE_READINGS, label
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -52,25 +54,27 @@ class ResourceMetrics:
                 return
             _note_response(None)
             for start in range(0, len(items), _BATCH):
-                yield list(filter(None, map(_readable, items[start : start + _BATCH])))
+                yield _readable(items[start : start + _BATCH], _decode_pod_usage)
 
 
-def _readable(item: msgspec.Raw) -> PodUsage | None:
-    try:
-        return _decode_pod_usage(item)
-    except ValueError as error:
-        log.debug("Skipping unreadable usage", error=str(error))
-        return None
+def _readable(items: Iterable[msgspec.Raw], decode: Callable[[msgspec.Raw], T]) -> list[T]:
+    decoded = []
+    for item in items:
+        try:
+            decoded.append(decode(item))
+        except ValueError as error:
+            UNREADABLE_READINGS.inc()
+            log.debug("Skipping unreadable usage", error=str(error))
+    return decoded
 
 
 class _ExternalValue(Wire):
-    timestamp: datetime
+    timestamp: Timestamp
     value: WireQuantity
     metric_labels: dict[str, str] | None = None
 
 
-class _ExternalValues(Wire):
-    items: list[_ExternalValue] | None = None
+_decode_external_value = msgspec.json.Decoder(_ExternalValue).decode
 
 
 class ExternalMetrics:
@@ -138,9 +142,9 @@ class ExternalMetrics:
             timeout=self._timeout,
             retries=0,
         )
-        items = msgspec.json.decode(body, type=_ExternalValues).items or []
+        items = msgspec.json.decode(body, type=Page).items or []
         _note_response(None)
-        return items
+        return _readable(items, _decode_external_value)
 
 
 def _note_response(error: Exception | None) -> None:

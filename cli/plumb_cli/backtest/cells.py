@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from plumb_common.quantity import CPU, QuantityError, parse_quantity
-from plumb_recommender.model.history import MAX_AMOUNT
 
 _LATEST = 1e10  # in the year 2286; a larger epoch time counts in a smaller unit
 _EPOCH = re.compile(r"\d+([.,]\d+)?([eE]\+?\d\d?)?")
@@ -53,7 +52,7 @@ def read_amount(resource: str, text: str, *, comma_separated: bool) -> float:
     except ValueError:
         value = _spelled_amount(resource, text, comma_separated)
     amount = round(value * 1000, 6) if resource == CPU else value
-    if not 0 <= amount <= MAX_AMOUNT:
+    if not 0 <= amount < math.inf:
         raise ValueError(f"{resource} cannot be {text[:60]!r}")
     if resource != CPU and 0 < amount < 1024:
         raise ValueError(

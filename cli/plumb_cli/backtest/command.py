@@ -90,8 +90,8 @@ def backtest(
             trace = files.read_trace(file) if file else example_trace()
     except TraceError as error:
         fail(str(error))
-    for names in trace.look_alikes():
-        warn(f"warning: {' and '.join(map(ascii, names))} are scored as separate workloads")
+    for doubt in trace.doubts():
+        warn(f"warning: {doubt}")
     if Contender.ADAPTIVE in algorithms and trace.step > _COARSEST_STEP:
         warn(
             f"warning: samples are {format_duration(trace.step)} apart, and adaptive takes each "

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,11 +34,13 @@ async def _read(flags: PrometheusFlags, namespace: str, now: float) -> Trace:
     step = flags.history_resolution
     ends = now // step * step - step * np.arange(flags.history_length // step)[::-1]
     usage: dict[str, Floats] = defaultdict(lambda: np.full((len(ends), 2), np.nan))
+    impossible = 0
     try:
         async with Prometheus.connect(flags) as prometheus:
             series = await UsageSeries.discover(prometheus, now)
             for scope in [namespace] if namespace else await _namespaces(series, now):
                 async for part in series.read(scope, ends[-1]):
+                    impossible += part.impossible
                     columns = np.searchsorted(ends, part.times)
                     read = np.stack((part.cpu, part.memory), axis=2)
                     for (pod, container), own in zip(part.containers, read, strict=True):
@@ -47,7 +50,8 @@ async def _read(flags: PrometheusFlags, namespace: str, now: float) -> Trace:
         raise TraceError(str(error)) from error
     if not any(np.isfinite(own).any() for own in usage.values()):
         raise TraceError(f"Prometheus has no usage in {namespace or 'any namespace'}")
-    return Trace.of_grid(list(usage), ends - step, np.stack(list(usage.values())))
+    trace = Trace.of_grid(list(usage), ends - step, np.stack(list(usage.values())))
+    return replace(trace, impossible=impossible)
 
 
 async def _namespaces(series: UsageSeries, now: float) -> list[str]:

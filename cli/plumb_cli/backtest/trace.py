@@ -1,7 +1,7 @@
 """Past usage, as one run of samples per workload."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from plumb_common.times import MINUTE
+from plumb_recommender.model.plausibility import is_impossible
 from plumb_recommender.model.table import Floats, Indices, Mask, indices
 
 
@@ -25,6 +26,7 @@ class Trace:
     times: Floats
     usage: Floats  # [sample, resource] in millicores and bytes; NaN is missing
     input_order: Indices  # the sample of each input row
+    impossible: int = 0  # values that were dropped
 
     @classmethod
     def of_rows(cls, names: Sequence[str], times: Floats, usage: Floats) -> Self:
@@ -37,8 +39,11 @@ class Trace:
         distinct = np.append(True, (np.diff(owners) != 0) | (np.diff(times) != 0))
         input_order = np.empty_like(order)
         input_order[order] = np.cumsum(distinct) - 1
-        highest = np.fmax.reduceat(usage[order], np.flatnonzero(distinct))
-        return cls(workloads, owners[distinct], times[distinct], highest, input_order)
+        impossible = is_impossible(usage)
+        possible = np.where(impossible, np.nan, usage)
+        highest = np.fmax.reduceat(possible[order], np.flatnonzero(distinct))
+        dropped = int(impossible.sum())
+        return cls(workloads, owners[distinct], times[distinct], highest, input_order, dropped)
 
     @classmethod
     def of_grid(cls, workloads: Sequence[str], times: Floats, usage: Floats) -> Self:
@@ -65,6 +70,16 @@ class Trace:
         """The usual time between two samples of a workload."""
         spacings = np.diff(self.times)[self.continues[1:]]
         return float(np.median(spacings)) if len(spacings) else MINUTE
+
+    def doubts(self) -> Iterator[str]:
+        """Yield what the user should know of how the input was read."""
+        if self.impossible:
+            yield (
+                f"dropped values that no machine can use: {self.impossible:,}; "
+                "CPU is read as cores, and memory as bytes"
+            )
+        for names in self.look_alikes():
+            yield f"{' and '.join(map(ascii, names))} are scored as separate workloads"
 
     def look_alikes(self) -> list[list[str]]:
         """Return the groups of names that may be one workload's, spelled in several ways."""

@@ -23,6 +23,7 @@ from plumb_updater.decide.backoff import UPDATE_BACKOFF
 _TROUBLE = (
     recommender.UNSUPPORTED,
     recommender.SETTINGS_INVALID,
+    recommender.CLOCK_SKEW,
     recommender.ABOVE_MAX_ALLOWED,
     updater.UPDATE_BLOCKED,
     updater.OOM_NOT_RESCUED,

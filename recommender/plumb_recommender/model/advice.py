@@ -20,6 +20,7 @@ from plumb_recommender.model.estimator import (
     recent_peaks,
 )
 from plumb_recommender.model.fleet import Fleet
+from plumb_recommender.model.plausibility import LASTING_SKEW
 from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Mask, Now, Table, indices
 from plumb_recommender.model.tracked import Tracked
 
@@ -51,6 +52,7 @@ class Advice:
             request=(2,),
             usage=(2,),
             usage_max=(2,),
+            skewed=(),  # whether some replica's readings have long been stamped wrongly
         )
         fleet.histories.rows.tables.append(self.table)
 
@@ -138,6 +140,8 @@ class Advice:
             table["usage"][rows] = total(np.nan_to_num(usage)) / total(np.isfinite(usage) * 1.0)
         resizes = _RESIZES[indices(table["mode"][rows]), None]
         table["in_place"][rows] = resizes & (total(readings["resizable"][slots]) > 0)
+        table["skewed"][rows] = 0
+        table["skewed"][owners[np.abs(readings["skewed"][slots]) >= LASTING_SKEW]] = 1
         table["usage_max"][rows] = np.nan
         np.fmax.at(table["usage_max"], owners, usage)
 

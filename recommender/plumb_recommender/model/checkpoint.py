@@ -24,9 +24,9 @@ CHECKPOINT = Resource(
 # For parts and kvpas. Upstream deletes a checkpoint that names no VPA, and merges those that do.
 USAGE_HISTORY = Resource("plumb.autoscaling/v1", "usagehistories", "UsageHistory")
 STATE_ANNOTATION = "status.plumb.autoscaling/state"
-# How far ahead of our clock a sample may be dated. One from further ahead would age all others.
-MAX_CLOCK_SKEW = HOUR
 
+# A sample from further ahead of our clock has aged all the others in its histogram.
+_MAX_CLOCK_SKEW = HOUR
 _VERSION = "v3"
 _HEAVIEST = 10000
 _LONGEST_NAME = 253
@@ -59,6 +59,7 @@ class Checkpoint:
     history: Snapshot
     state: State
     updated: float
+    read_at: float
 
 
 class CheckpointEntry(Record):
@@ -101,7 +102,7 @@ class _Status(Wire):
     last_update_time: datetime | None = None
     first_sample_start: datetime | None = None
     last_sample_start: datetime | None = None
-    total_samples_count: Annotated[int, msgspec.Meta(ge=0)] = 0
+    total_samples_count: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
     cpu_histogram: _Histogram = _Histogram()
     memory_histogram: _Histogram = _Histogram()
 
@@ -203,7 +204,7 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
     )
     # A reference may lie somewhat ahead. One far ahead would leave new samples weightless.
     if (
-        max(first, last) > now + MAX_CLOCK_SKEW
+        max(first, last) > now + _MAX_CLOCK_SKEW
         or max(cpu.reference, memory.reference) > now + _YEAR
     ):
         raise ValueError("it holds samples from the future")
@@ -211,6 +212,7 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
     state = _decode_state((wire.metadata.annotations or {}).get(STATE_ANNOTATION, "{}"))
     if state.saved != updated:  # Upstream has rewritten the histograms, without open peaks.
         state = msgspec.structs.replace(state, open_peaks={}, adaptive=_NOTHING_SAVED)
+    state, updated = _dated_by(state, now), min(updated, int(now))
     history = Snapshot(
         cpu,
         memory,
@@ -222,13 +224,28 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
         state.adaptive,
         state.mean,
     )
-    return Checkpoint(history, msgspec.structs.replace(state, adaptive=_NOTHING_SAVED), updated)
+    state = msgspec.structs.replace(state, adaptive=_NOTHING_SAVED)
+    return Checkpoint(history, state, updated, read_at=now)
+
+
+def _dated_by(state: State, now: float) -> State:
+    """A time in the future would hold an OOM floor or a mean, or hide kills, until it had come."""
+    kills, mean = state.kills, state.mean
+    if kills.until > now:
+        kills = msgspec.structs.replace(kills, until=now)
+    return msgspec.structs.replace(
+        state,
+        saved=min(state.saved, int(now)),
+        oom_time=min(state.oom_time, now),
+        kills=kills,
+        mean=mean and (mean[0], mean[1], min(mean[2], now)),
+    )
 
 
 def _decode_state(annotation: str) -> State:
     try:
         return msgspec.json.decode(annotation, type=State)
-    except ValueError:  # The histograms are still good.
+    except (ValueError, RecursionError):  # The histograms are still good.
         return State()
 
 

@@ -7,9 +7,11 @@ from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.workload import is_built_in
 from plumb_common.quantity import RESOURCES, format_amount
+from plumb_common.times import format_duration
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import TARGET, UNCAPPED
 from plumb_recommender.model.own_sizes import MOST_ENTRIES
+from plumb_recommender.model.plausibility import LASTING_SKEW, TOLERATED_SKEW
 from plumb_recommender.model.tracked import Tracked
 
 PROVIDED = "RecommendationProvided"
@@ -20,6 +22,7 @@ FETCHING_HISTORY = "FetchingHistory"
 SETTINGS_INVALID = "SettingsInvalid"
 ABOVE_MAX_ALLOWED = "NeedExceedsMaxAllowed"
 PER_POD_SIZES = "PerPodSizes"
+CLOCK_SKEW = "ClockSkew"
 OWNED = frozenset(
     (
         PROVIDED,
@@ -30,6 +33,7 @@ OWNED = frozenset(
         SETTINGS_INVALID,
         ABOVE_MAX_ALLOWED,
         PER_POD_SIZES,
+        CLOCK_SKEW,
         "ConfigDeprecated",
     )
 )
@@ -76,11 +80,12 @@ def conditions_of(
     """`problem_with` says why a target of a custom kind could not be read."""
     if tracked.is_observed:
         return list(_obstacles(tracked, problem_with))
-    provided = unsure = rebuilding = False
+    provided = unsure = rebuilding = skewed = False
     capped: list[str] = []
     for container, history in tracked.containers.items():
         values = advice.table["values"][history.row].tolist()
         unsure = unsure or advice.table["low_confidence"][history.row] > 0
+        skewed = skewed or advice.table["skewed"][history.row] > 0
         rebuilding |= history.state.rebuilding
         provided = provided or any(amounts[TARGET] > 0 for amounts in values)
         capped += _capped(container, values)
@@ -93,8 +98,29 @@ def conditions_of(
         found.append(_LOST_HISTORY if rebuilding else _SHORT_HISTORY)
     if capped:
         found.append(_explained(ABOVE_MAX_ALLOWED, "CappedToMaxAllowed", "; ".join(capped)))
+    if skewed:
+        found += _clock_skew(advice, tracked)
     found += _obstacles(tracked, problem_with)
     return found
+
+
+def _clock_skew(advice: Advice, tracked: Tracked) -> Iterator[Condition]:
+    runs = advice.fleet.readings["skewed"]
+    nodes = {
+        (member.pod.node, bool(runs[slot] > 0))
+        for member in tracked.members.values()
+        for slot in member.slots.values()
+        if member.pod.active and abs(runs[slot]) >= LASTING_SKEW
+    }
+    if nodes:
+        node, ahead = min(nodes)
+        yield _explained(
+            CLOCK_SKEW,
+            "SamplesAhead" if ahead else "SamplesBehind",
+            f"Usage from node {node}{' and others' * (len(nodes) > 1)} is stamped over "
+            f"{format_duration(TOLERATED_SKEW)} {'ahead of' if ahead else 'behind'} the "
+            "recommender's clock, so it counts as measured when it is read; check both clocks",
+        )
 
 
 def _capped(container: str, values: list[list[float]]) -> Iterator[str]:

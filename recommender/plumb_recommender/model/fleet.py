@@ -15,6 +15,7 @@ from plumb_common.settings import Granularity, ResolvedSettings
 from plumb_recommender.model.history import Histories
 from plumb_recommender.model.kills import kills_in
 from plumb_recommender.model.parameters import Parameters
+from plumb_recommender.model.plausibility import most_usage
 from plumb_recommender.model.resumption import resume_slot
 from plumb_recommender.model.table import Table
 from plumb_recommender.model.tracked import History, Member, Tracked
@@ -27,7 +28,15 @@ class Fleet:
         self.histories = Histories(parameters)
         self.tracked: dict[Ref, Tracked] = {}
         self.readings = Table(
-            active=(), request=(2,), usage=(2,), read_at=(), resizable=(2,), overruled=()
+            active=(),
+            request=(2,),
+            most_usage=(2,),  # that a reading can truly show
+            usage=(2,),
+            read_at=(),
+            stamp=(),  # of the last reading, by its source's clock
+            skewed=(),  # readings in a row that were stamped too far ahead; negative is behind
+            resizable=(2,),
+            overruled=(),
         )
         self.histories.slots.tables.append(self.readings)
         # Containers read, by role and whether their resources came from the pod's status.
@@ -177,6 +186,7 @@ class Fleet:
             memory = resources.requests.get(MEMORY, 0)
             self.readings["active"][slot] = pod.active
             self.readings["request"][slot] = resources.requests.get(CPU, 0), memory
+            self.readings["most_usage"][slot] = most_usage(resources, container.resources)
             self.histories.containers["allowance"][slot] = resources.limits.get(MEMORY) or memory
             self.histories.containers["cpu_limit"][slot] = resources.limits.get(CPU, 0)
             status = pod.status_of(container.name)

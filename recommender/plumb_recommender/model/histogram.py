@@ -49,6 +49,9 @@ class Histogram:
     weights: Floats
     reference: float
 
+    def dated_by(self, latest: float) -> "Histogram":
+        return Histogram(self.weights, min(self.reference, latest))
+
 
 class Histograms:
     def __init__(self, resource: str, half_life: float) -> None:
@@ -102,21 +105,30 @@ class Histograms:
         self.table["reference"][row] = later
 
     def _growth(self, rows: Indices, times: Floats) -> Floats:
-        references = self.table["reference"]
+        """Return what a unit sample at each time weighs, after moving references that lag."""
+        references, reach = self.table["reference"], _MAX_EXPONENT * self.half_life
         current = references[rows]
-        overdue = (current == 0) | (times > current + _MAX_EXPONENT * self.half_life)
-        if overdue.any():
-            moved, first = np.unique(rows[overdue], return_index=True)
-            steps = np.floor((times[overdue][first] - _YEAR_ONE) / self.half_life + 0.5)
-            new = steps * self.half_life + _YEAR_ONE
-            self.table["weights"][moved] *= self._shrinkage(references[moved] - new)[:, None]
-            references[moved] = new
-            return self._growth(rows, times)
-        growth: Floats = np.exp2((times - current) / self.half_life)
+        if (overdue := (current == 0) | (times > current + reach)).any():
+            self._move_references(rows[overdue], times[overdue])
+            # The samples of one row may themselves lie further apart than that.
+            overdue = times > references[rows] + reach
+            latest_first = np.argsort(-times[overdue])
+            self._move_references(rows[overdue][latest_first], times[overdue][latest_first])
+            current = references[rows]
+        # The bound matters only for a half-life too short for a time's precision.
+        growth: Floats = np.exp2(np.minimum((times - current) / self.half_life, _MAX_EXPONENT))
         return growth
 
+    def _move_references(self, rows: Indices, times: Floats) -> None:
+        """Move each row's reference to the whole half-life nearest to its first time."""
+        moved, first = np.unique(rows, return_index=True)
+        steps = np.floor((times[first] - _YEAR_ONE) / self.half_life + 0.5)
+        references, new = self.table["reference"], steps * self.half_life + _YEAR_ONE
+        self.table["weights"][moved] *= self._shrinkage(references[moved] - new)[:, None]
+        references[moved] = new
+
     def _shrinkage(self, shift: Floats | float) -> Floats:
-        factor: Floats = np.exp2(np.floor(shift / self.half_life + 0.5))
+        factor: Floats = np.exp2(np.minimum(np.floor(shift / self.half_life + 0.5), 0))
         return factor
 
 

@@ -1,5 +1,6 @@
 """Carries a history across a restart: what a checkpoint must hold, and how it is taken up."""
 
+import dataclasses
 import heapq
 
 import msgspec
@@ -10,6 +11,7 @@ from plumb_common.objects.pod import Pod
 from plumb_recommender.model.checkpoint import Checkpoint, CheckpointEntry, State, decode_checkpoint
 from plumb_recommender.model.history import Histories
 from plumb_recommender.model.kills import pod_token
+from plumb_recommender.model.plausibility import TOLERATED_SKEW
 from plumb_recommender.model.tracked import History, Tracked
 
 log = structlog.get_logger()
@@ -41,14 +43,20 @@ def load_checkpoint(
 
 
 def restore(histories: Histories, history: History, checkpoint: Checkpoint) -> None:
-    state = checkpoint.state
-    histories.merge(history.row, checkpoint.history)
+    interval = float(histories.tuning["memory_interval"][history.row])
+    # A peak is dated at the end of its interval, and a reference is rounded to a half-life.
+    # Anything later is from a wrong clock or other flags, and would leave new samples weightless.
+    horizon, snapshot = checkpoint.read_at + interval + TOLERATED_SKEW, checkpoint.history
+    cpu = snapshot.cpu.dated_by(horizon + histories.cpu.half_life)
+    memory = snapshot.memory.dated_by(horizon + histories.memory.half_life)
+    histories.merge(history.row, dataclasses.replace(snapshot, cpu=cpu, memory=memory))
+    peaks = {pod: peak for pod, peak in checkpoint.state.open_peaks.items() if peak[1] <= horizon}
+    state = replace(checkpoint.state, open_peaks=peaks)
     histories.ratchet.table["state"][history.row] = state.ratchet
     kills = history.state.kills.joined(state.kills)
     if state.saved != checkpoint.updated:
         # Upstream wrote it, and has counted all kills but those of the still open interval.
-        closed = checkpoint.updated - histories.tuning["memory_interval"][history.row]
-        kills = replace(kills, until=max(kills.until, float(closed)))
+        kills = replace(kills, until=max(kills.until, checkpoint.updated - interval))
     history.state = replace(state, kills=kills, ratchet=State().ratchet)
     history.restored_until = checkpoint.history.last_sample
 

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Container, Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+import msgspec
 import numpy as np
 
 from plumb_common.objects.meta import Ref, Wire
 from plumb_common.quantity import CPU, MEMORY, QuantityError, WireQuantity, parse_amount
-from plumb_recommender.model.checkpoint import MAX_CLOCK_SKEW
 from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.history import MAX_AMOUNT
-from plumb_recommender.model.table import Floats, Indices, indices
+from plumb_recommender.model.plausibility import date_readings, is_impossible
+from plumb_recommender.model.table import ON_CPU, ON_MEMORY, Floats, Indices, Mask, indices
+
+# Without a zone, some dates cannot be compared or turned into seconds.
+Timestamp = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Usage(Wire):
@@ -32,13 +35,14 @@ class PodName(Wire):
 
 class PodUsage(Wire):
     metadata: PodName
-    timestamp: datetime
+    timestamp: Timestamp
     containers: list[ContainerUsage] | None = None
 
 
 class Samples(NamedTuple):
     rows: Indices
     usage: Floats  # [sample, resource]; NaN where missing
+    impossible: int = 0  # values that were dropped
 
 
 def add_usage(
@@ -51,8 +55,9 @@ def add_usage(
     flat: list[float] = []
     for item in items:
         members = fleet.members_named(item.metadata.namespace, item.metadata.name)
-        if not members or (time := item.timestamp.timestamp()) > now + MAX_CLOCK_SKEW:
+        if not members:
             continue
+        time = item.timestamp.timestamp()
         for container in item.containers or ():
             cpu, memory = _millicores(container.usage.cpu), _bytes(container.usage.memory)
             for member in members:
@@ -61,13 +66,30 @@ def add_usage(
                     flat += (slot, time, cpu, memory)
     table = np.array(flat, float).reshape(-1, 4)
     slots, first = np.unique(indices(table[:, 0]), return_index=True)
-    times, usage = table[first, 1], np.minimum(np.ceil(table[first, 2:]), MAX_AMOUNT)
-    fresh = fleet.histories.add_samples(slots, times, usage[:, 0], usage[:, 1])
+    times, is_new = _date(fleet, slots, table[first, 1], now)
+    slots, times, usage = slots[is_new], times[is_new], np.ceil(table[first[is_new], 2:])
+    impossible = is_impossible(usage, fleet.readings["most_usage"][slots])
+    usage[impossible] = np.nan
+
+    fresh = fleet.histories.add_samples(slots, times, usage[:, ON_CPU], usage[:, ON_MEMORY])
     fleet.readings["usage"][slots[fresh]] = usage[fresh]
     fleet.readings["read_at"][slots[fresh]] = now
-    slots, usage = slots[fresh], usage[fresh]
     deciding = fleet.readings["overruled"][slots] == 0
-    return Samples(fleet.histories.rows_of(slots[deciding]), usage[deciding])
+    listed = fresh[deciding[fresh]]
+    dropped = int(impossible[deciding].sum())
+    return Samples(fleet.histories.rows_of(slots[listed]), usage[listed], dropped)
+
+
+def _date(fleet: Fleet, slots: Indices, stamps: Floats, now: float) -> tuple[Floats, Mask]:
+    """Return each reading's time and whether it is new, and count its container's skewed ones."""
+    counted, readings = fleet.histories.containers["last"], fleet.readings
+    # A checkpoint may be from a clock that ran ahead, or ours may have been set back.
+    counted[slots[counted[slots] > now]] = 0
+    times, is_new, skew = date_readings(stamps, readings["stamp"][slots], counted[slots], now)
+    readings["stamp"][slots] = stamps
+    run = readings["skewed"][slots]
+    readings["skewed"][slots] = np.where(is_new, skew + run * (run * skew > 0), run)
+    return times, is_new
 
 
 # Both first try metrics-server's own spelling, at a tenth of the general parser's cost.
@@ -87,4 +109,4 @@ def _amount(resource: str, quantity: WireQuantity | None) -> float:
     try:
         return math.nan if quantity is None else float(parse_amount(resource, quantity))
     except QuantityError:
-        return math.nan
+        return math.inf  # Impossible, as opposed to missing.

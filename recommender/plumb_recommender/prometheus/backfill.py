@@ -21,7 +21,7 @@ from plumb_recommender.prometheus.client import Prometheus, PrometheusError
 from plumb_recommender.prometheus.flags import PrometheusFlags
 from plumb_recommender.prometheus.past_pods import PodLabels, pod_name_pattern
 from plumb_recommender.prometheus.usage import UsageSeries, UsageSlice
-from plumb_recommender.telemetry.service import observe_prometheus_response
+from plumb_recommender.telemetry.service import IMPOSSIBLE_HISTORY, observe_prometheus_response
 
 log = structlog.get_logger()
 
@@ -98,6 +98,7 @@ class Backfill:
         past = _Past(self._fleet, patterns, self._flags.history_resolution)
         if pods := "|".join(filter(None, patterns.values())):
             async for part in series.read(namespace, time.time(), pods):
+                IMPOSSIBLE_HISTORY.inc(part.impossible)
                 await past.add(part)
         # All or nothing, so that another attempt counts nothing twice.
         past.merge()

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from plumb_common.times import MINUTE
+from plumb_recommender.model.plausibility import is_impossible
 from plumb_recommender.model.table import Floats, indices
 from plumb_recommender.prometheus.client import (
     Prometheus,
@@ -32,6 +33,7 @@ class UsageSlice:
     containers: list[tuple[str, str]]  # pod and container
     cpu: Floats  # [container, time]: the mean, in millicores
     memory: Floats  # [container, time]: the peak, in bytes
+    impossible: int = 0  # values that were dropped
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,11 @@ class UsageSeries:
                 continue
             times = times[len(part) :]
             containers = list(dict.fromkeys(map(self._container_of, cores + peaks)))
-            millicores = np.ceil(np.round(self._matrix(cores, containers, part) * 1000, 6))
-            yield UsageSlice(part, containers, millicores, self._matrix(peaks, containers, part))
+            with np.errstate(over="ignore"):  # What overflows is dropped below.
+                millicores = np.ceil(np.round(self._matrix(cores, containers, part) * 1000, 6))
+            usage = np.stack((millicores, self._matrix(peaks, containers, part)), axis=2)
+            usage[impossible := is_impossible(usage)] = np.nan
+            yield UsageSlice(part, containers, usage[..., 0], usage[..., 1], int(impossible.sum()))
 
     def _container_of(self, series: Series) -> tuple[str, str]:
         return series.metric.get(self.pod_label, ""), series.metric.get(self.container_label, "")
@@ -115,8 +120,11 @@ class UsageSeries:
         matrix = np.full((len(containers), len(times)), np.nan)
         positions = {container: position for position, container in enumerate(containers)}
         for series in found:
-            at, values = np.array(series.values, float).reshape(-1, 2).T
+            try:
+                at, values = np.array(series.values, float).reshape(-1, 2).T
+            except ValueError as error:
+                raise PrometheusError("QueryFailed", "a value is not a number") from error
             # A caching frontend may shift the points to a grid of its own.
             columns = indices(np.minimum(np.searchsorted(times, at), len(times) - 1))
             matrix[positions[self._container_of(series)], columns] = values
-        return np.where(np.isfinite(matrix), matrix, np.nan)
+        return matrix

@@ -35,6 +35,15 @@ WRITES = Counter(
 for _labels in itertools.product(("status", "checkpoint", "relay"), ("ok", "error")):
     WRITES.labels(*_labels)
 
+DROPPED_SAMPLES = Counter(
+    "plumb_recommender_dropped_samples_total",
+    "Values of usage that cannot be true, and readings that cannot be decoded",
+    ["source", "reason"],
+)
+IMPOSSIBLE_READINGS = DROPPED_SAMPLES.labels("metrics_api", "impossible")
+UNREADABLE_READINGS = DROPPED_SAMPLES.labels("metrics_api", "unreadable")
+IMPOSSIBLE_HISTORY = DROPPED_SAMPLES.labels("prometheus", "impossible")
+
 _PROMETHEUS_REQUESTS = BareCounter(
     "vpa_recommender_prometheus_client_api_requests_count",
     "Requests to Prometheus",

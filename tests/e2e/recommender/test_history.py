@@ -1,6 +1,7 @@
 """Nothing makes the recommender lose history, or shrink a workload for want of data."""
 
 import math
+import time
 
 from plumb_sandbox import RECOMMENDER, eventually
 from tests.support import cluster
@@ -148,6 +149,26 @@ async def test_N58_nothing_is_written_while_metrics_are_down_or_stale(
     sandbox.script(namespace, memory="3Gi")
     sandbox.metrics.restore()
     await saved_status(api, namespace, "app-app", lambda s: s["totalSamplesCount"] > 11520)
+
+
+async def test_wrong_clocks_and_impossible_usage_are_reported_and_do_no_harm(
+    api, sandbox, namespace, launch, request
+):
+    request.addfinalizer(sandbox.metrics.restore)
+    await steady(api, namespace, memory="1Gi")
+    sandbox.metrics.clock = lambda: 300
+    recommender = await launch(RECOMMENDER, *FAST, f"--vpa-object-namespace={namespace}")
+    await memory_target_becomes(api, namespace, "app", FOR_1GI)
+
+    sandbox.metrics.clock = lambda: time.time() + 1800
+    sandbox.script(namespace, memory=str(2**62))
+    await condition_of(api, namespace, "app", "ClockSkew", reason="SamplesAhead")
+    assert await recommender.metric("plumb_recommender_dropped_samples_total", reason="impossible")
+
+    sandbox.metrics.restore()
+    sandbox.script(namespace, memory="2Gi")
+    await memory_target_becomes(api, namespace, "app", FOR_2GI)
+    await vpa_when(api, namespace, "app", lambda found: not cluster.condition(found, "ClockSkew"))
 
 
 async def test_the_next_leader_carries_on_with_external_metrics(api, namespace, launch):

@@ -46,6 +46,7 @@ async def prometheus(sandbox, shop):
             (PAST_POD, "", 9, 9 * GI, 0.1),  # the pod's own cgroup
             ("app-api-5cc74db858-kkxl5", "app", 9, 9 * GI, 0.1),
             ("broker-of-old", "app", 0.1, GI, 1),
+            (PAST_POD.replace("kk", "gg"), "app", 2**64 / 1e9, 2**64, 0.1),  # a glitch
         ):
             labels = {"job": "kubelet", "namespace": shop, "pod": name, "name": "f00d"}
             labels |= {"container": container} if container else {}
@@ -136,6 +137,8 @@ async def test_N47_N48_B3_an_outage_holds_sizes_until_history_is_read_once(
     await memory_target_becomes(api, shop, "operator", FOR_1GI)
     requests = "vpa_recommender_prometheus_client_api_requests_count"
     assert await recommender.metric(requests, code="200") > 0
+    dropped = "plumb_recommender_dropped_samples_total"
+    assert await recommender.metric(dropped, source="prometheus") > 0
 
     await recommender.restart()
     await eventually(recommender.passes)

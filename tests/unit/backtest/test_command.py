@@ -2,7 +2,10 @@ import csv
 import gzip
 import json
 
+import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from plumb_cli.backtest.files import read_trace
@@ -80,6 +83,23 @@ def test_spellings_give_the_same_trace(saved, content):
 def test_bad_input_is_named(saved, content, message):
     with pytest.raises(TraceError, match=message):
         read_trace(saved(content))
+
+
+def test_impossible_values_are_gaps_and_are_counted(saved):
+    path = saved(CLEAN + f"{NINE + 600},web,{2**64}n,{2**64}\n{NINE + 900},web,1,{2**64}\n")
+    assert np.nanmax(read_trace(path).usage, axis=0).tolist() == [1500, GI]
+    assert "no machine can use: 3" in backtest(path).stderr
+
+
+@settings(max_examples=15)
+@given(times=st.lists(st.integers(0, 10**5) | st.integers(0, 10**10 - 1), min_size=1, max_size=6))
+@example(times=[0, 300])
+@example(times=[0, 10**10 - 1])
+def test_no_timestamp_stops_a_backtest(tmp_path_factory, times):
+    path = tmp_path_factory.mktemp("trace") / "usage.csv"
+    path.write_text(HEADER + "".join(f"{time},web,1,1Gi\n" for time in times))
+    done = backtest(path, "--html", path.with_suffix(".html"))
+    assert done.exit_code == 0, done.exception
 
 
 @pytest.fixture

@@ -69,9 +69,9 @@ def test_B16_a_zero_peak_can_rise():
     assert Shop().deploy().use("0/0").use("0/1Gi").recommendation().target["memory"] == 1238659775
 
 
-def test_repeated_and_future_samples_are_dropped():
+def test_repeated_and_older_samples_are_dropped():
     shop = Shop().deploy().use("100m/256Mi")
-    for at in (shop.now, shop.now - 1, shop.now + 400 * DAY):
+    for at in (shop.now, shop.now - 1, shop.now - 400 * DAY):
         assert not len(add_usage(shop.fleet, [usage_item("app-0", at, app="9/9Gi")], shop.now).rows)
     assert shop.use().checkpoint()["status"]["totalSamplesCount"] == 2
 
