@@ -12,7 +12,7 @@ import uvloop
 from rich import box, print
 from rich.table import Table
 
-from bench import compare, flood, oom, scale, soak
+from bench import compare, flood, oom, rescue, scale, soak
 from bench.services import PROGRAMS
 from plumb_sandbox import Object, binary
 
@@ -28,6 +28,11 @@ _SCENARIOS: dict[Callable[..., Any], dict[str, tuple[float, str]]] = {
         "workloads": (30000, "autoscalers, each over five pods"),
         "passes": (2, "passes to time after the first"),
         "interval": (40.0, "seconds between passes; must leave time for their writes"),
+    },
+    rescue.rescue: {
+        "workloads": (30000, "autoscalers, each over five pods; every kill takes one"),
+        "blocked_pods": (300, "pods with zonal volumes that the updater finds no room for"),
+        "interval": (20.0, "seconds between passes; kills are spread over one whole interval"),
     },
     soak.soak: {
         "workloads": (1000, "autoscalers, each over five pods"),

@@ -19,6 +19,7 @@ from plumb_sandbox import Node, Object
 REPLICAS = 5
 CONTAINERS = ("app", "proxy")
 VPAS, CHECKPOINTS = "verticalpodautoscalers", "verticalpodautoscalercheckpoints"
+ZONE = "topology.kubernetes.io/zone"
 
 _WORKLOADS_PER_NAMESPACE = 20
 _PODS_PER_NODE = 30  # Kubernetes' limits are 150,000 pods and 5,000 nodes.
@@ -61,13 +62,13 @@ class Population:
         self.revisions = [0] * workloads  # A rollout raises one.
         self._nodes = -(-self.pods // _PODS_PER_NODE)
         now = time.time()
-        self._now, self._started = int(now), _stamp(now - 3600)
+        self._now, self.started = int(now), _stamp(now - 3600)
         self._created = _stamp(now - HISTORY_DAYS * 86400)
         # Filling in a template keeps the server's share of a timed pass small.
         self._usage_template = lru_cache(workloads)(self._make_usage_template)
         # Field sets leave values out, so one of each serves all workloads.
         spec = pod_spec(self._resources(0))
-        status = running_status(spec, self._started)
+        status = running_status(spec, self.started)
         self._pod_fields = self._fields("v1", {"spec": spec}, {"status": status})
         self._template_fields = self._fields("apps/v1", {"spec": {"template": {"spec": spec}}})
 
@@ -88,7 +89,7 @@ class Population:
 
     def replica_set(self, workload: int, revision: int) -> Object:
         name = self._replica_set_name(workload, revision)
-        owner = _owner("Deployment", name_of(workload))
+        owner = controller_reference("Deployment", name_of(workload))
         labels = self._labels(workload, revision)
         return self._controller("ReplicaSet", workload, name, labels, ownerReferences=[owner])
 
@@ -100,7 +101,7 @@ class Population:
             "namespace": namespace_of(workload),
             "labels": self._labels(workload, revision),
             "annotations": {"prometheus.io/scrape": "true", "checksum/config": _uid(owner)},
-            "ownerReferences": [_owner("ReplicaSet", owner)],
+            "ownerReferences": [controller_reference("ReplicaSet", owner)],
             "managedFields": self._pod_fields[:1],
         }
         spec = pod_spec({name: _sized(500, 512 * MI) for name in CONTAINERS})
@@ -110,23 +111,37 @@ class Population:
         pod, spec = self.new_pod(workload, revision), pod_spec(self._resources(workload))
         common = pod["metadata"] | {"managedFields": self._pod_fields}
         common["annotations"]["vpaObservedContainers"] = ", ".join(CONTAINERS)
-        status = msgspec.Raw(_encode(running_status(spec, self._started)))
+        status = msgspec.Raw(_encode(running_status(spec, self.started)))
         spec["containers"] = msgspec.Raw(_encode(spec["containers"]))
         for replica in range(REPLICAS):
             name = f"{common['generateName']}{replica:05}"
-            node = f"node-{(workload * REPLICAS + replica) % self._nodes}"
+            node, _ = self.node_and_zone(workload * REPLICAS + replica)
             yield pod | {
-                "metadata": common | self._identity(name) | {"creationTimestamp": self._started},
+                "metadata": common | self.identity(name) | {"creationTimestamp": self.started},
                 "spec": spec | {"nodeName": node},
                 "status": status,
             }
+
+    def node_and_zone(self, turn: int) -> tuple[str, str]:
+        """The nodes take turns."""
+        number = turn % self._nodes
+        return f"node-{number}", f"zone-{number % 3}"
+
+    def killed_pod(self, workload: int) -> Object:
+        """The workload's first pod, whose first container has this moment run out of memory."""
+        pod = next(self.pods_of(workload, self.revisions[workload]))
+        status, now = msgspec.json.decode(pod["status"]), _stamp(time.time())
+        run = {"reason": "OOMKilled", "exitCode": 137, "startedAt": self.started, "finishedAt": now}
+        restarted = {"state": {"running": {"startedAt": now}}, "restartCount": 1}
+        status["containerStatuses"][0] |= restarted | {"lastState": {"terminated": run}}
+        return pod | {"status": status}
 
     def autoscaler(self, workload: int) -> Object:
         name = name_of(workload)
         return {
             "apiVersion": _AUTOSCALING,
             "kind": "VerticalPodAutoscaler",
-            "metadata": self._identity(name) | {"namespace": namespace_of(workload)},
+            "metadata": self.identity(name) | {"namespace": namespace_of(workload)},
             "spec": {
                 "targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
                 "updatePolicy": {"updateMode": "Recreate"},
@@ -142,7 +157,7 @@ class Population:
             cpu, memory = float(profile.cpu_request), float(profile.memory_request)
             if adaptive:
                 cpu, memory = adaptive_target(workload, name, self._now)
-            bounds = {bound: _amounts(cpu * part, memory * part) for bound, part in shares.items()}
+            bounds = {bound: amounts(cpu * part, memory * part) for bound, part in shares.items()}
             entries.append({"containerName": name, **bounds})
         provided = {"type": "RecommendationProvided", "status": "True"}
         return {
@@ -153,7 +168,7 @@ class Population:
 
     def checkpoint(self, workload: int, container: str) -> Object:
         name, profile = name_of(workload), profile_of(workload, container)
-        identity, saved = self._identity(f"{name}-{container}"), _stamp(self._saved_at(workload))
+        identity, saved = self.identity(f"{name}-{container}"), _stamp(self._saved_at(workload))
         return {
             "apiVersion": _AUTOSCALING,
             "kind": "VerticalPodAutoscalerCheckpoint",
@@ -184,8 +199,8 @@ class Population:
     def usage(self, workload: int, now: str, dice: np.random.Generator) -> bytes:
         """The workload's items in metrics.k8s.io, joined by commas, each time with fresh noise."""
         template, typical = self._usage_template(workload, self.revisions[workload])
-        amounts = typical * np.exp(_NOISE * dice.standard_normal(len(_NOISE)))
-        return template.replace(b"NOW", now.encode()) % tuple(amounts.tolist())
+        noisy = typical * np.exp(_NOISE * dice.standard_normal(len(_NOISE)))
+        return template.replace(b"NOW", now.encode()) % tuple(noisy.tolist())
 
     def _make_usage_template(self, workload: int, revision: int) -> tuple[bytes, Floats]:
         owner, labels = self._replica_set_name(workload, revision), self._labels(workload, revision)
@@ -203,7 +218,7 @@ class Population:
         """Spread over Plumb's period, so that checkpoints fall due at their long-run rate."""
         return self._now - 60 * (1 + workload % _CHECKPOINT_MINUTES)
 
-    def _identity(self, name: str) -> Object:
+    def identity(self, name: str) -> Object:
         return {
             "name": name,
             "uid": _uid(name),
@@ -213,18 +228,18 @@ class Population:
 
     def _fields(self, api_version: str, *owned: Object) -> list[msgspec.Raw]:
         return [
-            msgspec.Raw(_encode(managed_fields(manager, api_version, fields, self._started)))
+            msgspec.Raw(_encode(managed_fields(manager, api_version, fields, self.started)))
             for manager, fields in zip(("kube-controller-manager", "kubelet"), owned, strict=False)
         ]
 
     def _namespace(self, name: str) -> Object:
-        metadata = self._identity(name)
+        metadata = self.identity(name)
         return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
 
     def _node(self, number: int) -> Object:
-        zone = {"topology.kubernetes.io/zone": f"zone-{number % 3}"}
-        node = Node(f"node-{number}", pods=110, labels=zone).manifest()
-        node["metadata"] |= self._identity(node["metadata"]["name"])
+        name, zone = self.node_and_zone(number)
+        node = Node(name, pods=110, labels={ZONE: zone}).manifest()
+        node["metadata"] |= self.identity(node["metadata"]["name"])
         return node
 
     def _deployment(self, workload: int) -> Object:
@@ -239,7 +254,7 @@ class Population:
         return {
             "apiVersion": "apps/v1",
             "kind": kind,
-            "metadata": self._identity(name) | metadata | {"labels": labels},
+            "metadata": self.identity(name) | metadata | {"labels": labels},
             "spec": {
                 "replicas": REPLICAS,
                 "selector": {"matchLabels": labels},
@@ -265,14 +280,14 @@ class Population:
         return {n: _sized(p.cpu_request, p.memory_request + workload) for n, p in profiles.items()}
 
 
-def _owner(kind: str, name: str) -> Object:
+def controller_reference(kind: str, name: str) -> Object:
     reference = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": _uid(name)}
     return reference | {"controller": True}
 
 
-def _amounts(millicores: float, memory: float) -> Object:
+def amounts(millicores: float, memory: float) -> Object:
     return {"cpu": f"{round(millicores)}m", "memory": str(round(memory))}
 
 
 def _sized(millicores: int, memory: int) -> Object:
-    return {"requests": _amounts(millicores, memory), "limits": {"memory": str(2 * memory)}}
+    return {"requests": amounts(millicores, memory), "limits": {"memory": str(2 * memory)}}

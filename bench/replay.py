@@ -6,7 +6,7 @@ import itertools
 import ssl
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -22,10 +22,11 @@ from bench.population import (
     namespace_of,
     number_of,
 )
-from plumb_sandbox import Object
+from plumb_sandbox import Object, eventually
 
 METRICS_API = "metrics.k8s.io/v1beta1"
 
+_Predicate = Callable[[Object], bool]
 _PAGE = 500
 _encode = msgspec.json.encode
 
@@ -33,7 +34,14 @@ _encode = msgspec.json.encode
 class Replay:
     """Serves lists, watches and usage. Writes to autoscalers and checkpoints return as events."""
 
-    def __init__(self, population: Population, *, adaptive: bool = False) -> None:
+    def __init__(
+        self,
+        population: Population,
+        *,
+        adaptive: bool = False,
+        extra: Sequence[tuple[str, Object]] = (),
+    ) -> None:
+        """`extra` holds objects besides the population's, each with its resource."""
         self.writes = 0
         self.usage_seconds: list[float] = []  # of CPU, to make each answer of the metrics API
         self._population = population
@@ -42,7 +50,10 @@ class Replay:
         self._versions = itertools.count(1)
         self._lists: dict[str, Iterator[Object]] = {}
         self._watches: defaultdict[str, set[web.StreamResponse]] = defaultdict(set)
-        self._written: dict[int, Object] = {}
+        self._extra = extra
+        self._written: dict[str, Object] = {}
+        self._awaited_statuses: dict[str, tuple[_Predicate, asyncio.Future[float]]] = {}
+        self._awaited_evictions: dict[str, asyncio.Future[float]] = {}
 
     @contextlib.asynccontextmanager
     async def serving(self, port: int, tls: ssl.SSLContext) -> AsyncIterator[None]:
@@ -57,7 +68,8 @@ class Replay:
                 web.patch(f"{autoscaling}/{VPAS}/{{name}}{{status:(/status)?}}", self._patch),
                 web.get(f"{autoscaling}/{CHECKPOINTS}/{{name}}", self._checkpoint),
                 web.patch(f"{autoscaling}/{CHECKPOINTS}/{{name}}", self._checkpoint),
-                web.post(r"/{path:.*/(eviction|events)}", self._accept),
+                web.post("/api/v1/namespaces/{namespace}/pods/{name}/eviction", self._evict),
+                web.post(r"/{path:.*/events}", self._accept),
                 web.get(r"/{group:.*}/{plural:[a-z]+s}", self._list_or_watch),
             ]
         )
@@ -80,6 +92,26 @@ class Replay:
             await self._announce("pods", "ADDED", coming)
             await self._announce("pods", "DELETED", leaving)
         await self._announce("replicasets", "DELETED", population.replica_set(workload, old))
+
+    async def oom_kill(self, workload: int) -> Awaitable[float]:
+        """Report a kill in one pod. What is returned gives the time of that pod's eviction."""
+        pod = self._population.killed_pod(workload)
+        evicted = self._awaited_evictions[pod["metadata"]["name"]] = asyncio.Future()
+        await self._announce("pods", "MODIFIED", pod)
+        return evicted
+
+    async def add_autoscaler(self, autoscaler: Object) -> None:
+        self._written[autoscaler["metadata"]["name"]] = autoscaler
+        await self._announce(VPAS, "ADDED", autoscaler)
+
+    def when_status(self, name: str, until: _Predicate) -> Awaitable[float]:
+        """What is returned gives the time at which such a status is written to the autoscaler."""
+        self._awaited_statuses[name] = until, (written := asyncio.Future[float]())
+        return written
+
+    async def until_watched(self, plural: str, watches: int) -> None:
+        """Events are not kept, so a watch that opens later would miss one."""
+        await eventually(lambda: len(self._watches[plural]) >= watches, what=f"a watch of {plural}")
 
     async def _announce(self, plural: str, change: str, changed: Object) -> None:
         changed["metadata"]["resourceVersion"] = str(next(self._versions))
@@ -141,27 +173,36 @@ class Replay:
             histories = itertools.product(population.workloads, CONTAINERS)
             return itertools.starmap(population.own_checkpoint, histories)
         if plural == VPAS:
-            return map(self._vpa, population.workloads)
-        return population.objects(plural)
+            return map(self._vpa, map(name_of, population.workloads))
+        extra = (item for resource, item in self._extra if resource == plural)
+        return itertools.chain(population.objects(plural), extra)
 
-    def _vpa(self, workload: int) -> Object:
-        return self._written.get(workload) or self._population.autoscaler(workload) | {
-            "status": self._population.earlier_status(workload, adaptive=self._adaptive)
-        }
+    def _vpa(self, name: str) -> Object:
+        if name in self._written:
+            return self._written[name]
+        status = self._population.earlier_status(number_of(name), adaptive=self._adaptive)
+        return self._population.autoscaler(number_of(name)) | {"status": status}
 
     async def _patch(self, request: web.Request) -> web.Response:
-        workload, patch = number_of(request.match_info["name"]), await request.json()
+        name, patch = request.match_info["name"], await request.json()
         self.writes += 1
-        autoscaler = self._written[workload] = self._vpa(workload)
+        autoscaler = self._written[name] = self._vpa(name)
         for part, fields in patch.items():
             autoscaler[part] |= fields
         annotations = autoscaler["metadata"].get("annotations", {})
         autoscaler["metadata"]["annotations"] = {k: v for k, v in annotations.items() if v}
+        if name in self._awaited_statuses and self._awaited_statuses[name][0](autoscaler["status"]):
+            self._awaited_statuses.pop(name)[1].set_result(time.monotonic())
         await self._announce(VPAS, "MODIFIED", autoscaler)
         return _json(autoscaler)
 
+    async def _evict(self, request: web.Request) -> web.Response:
+        """The pod stays until the next rollout. Noise takes the odd one out of its bounds."""
+        if evicted := self._awaited_evictions.pop(request.match_info["name"], None):
+            evicted.set_result(time.monotonic())
+        return await self._accept(request)
+
     async def _accept(self, request: web.Request) -> web.Response:
-        """Noise takes the odd pod out of its bounds. It goes with the next rollout."""
         return _json(await request.json())
 
     async def _checkpoint(self, request: web.Request) -> web.Response:

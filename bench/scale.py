@@ -60,6 +60,12 @@ async def wait_ready(service: Service) -> None:
     await eventually(ready, timeout=_LONGEST_RUN, what=f"{service.program} to be ready")
 
 
+async def wait_first_pass(service: Service) -> None:
+    async with asyncio.timeout(_LONGEST_RUN), aiohttp.ClientSession(service.url) as session:
+        while not (await _Probe(service, session).passes())[0]:
+            await asyncio.sleep(1)
+
+
 async def _review_each(site: Site, service: Service, population: Population) -> dict[str, float]:
     caller = Caller(service.webhook_port, site.credentials.client_context())
     requests = (review_request(population.new_pod(w, 0)) for w in population.workloads)

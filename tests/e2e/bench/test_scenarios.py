@@ -32,6 +32,12 @@ def test_scale_runs_both_algorithms_and_the_other_services(bench):
     assert list(results) == ["classic", "adaptive", "updater", "webhook"]
 
 
+def test_rescue_times_kills_at_each_busy_moment(bench):
+    results = bench("rescue --workloads=200 --blocked-pods=3 --interval=1")
+    assert list(results) == ["recommender_start", "updater_start", "pass", "plan"]
+    assert all(figures["worst_seconds_to_target"] > 0 for figures in results.values())
+
+
 def test_soak_reads_memory_after_every_rollout(bench):
     results = bench("soak --workloads=2 --rounds=1")
     assert all("resident_mi_after_10_new_pods" in figures for figures in results.values())
