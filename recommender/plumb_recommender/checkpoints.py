@@ -89,7 +89,13 @@ class Checkpoints:
 
     def _restore(self, tracked: Tracked, entry: CheckpointEntry, body: bytes | msgspec.Raw) -> None:
         history = self._fleet.history(tracked, entry.container)
-        if checkpoint := load_checkpoint(self._fleet.histories, history, entry, body, time.time()):
+        try:
+            checkpoint = load_checkpoint(self._fleet.histories, history, entry, body, time.time())
+        except ValueError as error:
+            fields = {"namespace": entry.namespace, "name": entry.name, "error": str(error)}
+            log.warning("Cannot read a checkpoint; its history starts again", **fields)
+            return
+        if checkpoint:
             self._schedule.saved(history, checkpoint.history.sample_count, checkpoint.updated)
 
     async def save(self, tracked: Tracked, container: str, *, urgent: bool) -> bool:

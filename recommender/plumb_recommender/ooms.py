@@ -93,7 +93,7 @@ class OomResponder:
         ]
         if unsaved:
             self._writer.urgently(unsaved)
-            if any(self._schedule.status_scores([tracked], time.time())):
+            if any(self._schedule.review([tracked], time.time())):
                 self._writer.urgently([Write(tracked)])
 
     def _report(self, pod: Pod, kills: Sequence[Kill]) -> None:

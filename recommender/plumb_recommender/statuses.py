@@ -43,7 +43,8 @@ class Statuses:
         unseen = last and last.replaced_version == autoscaler.resource_version
         if last and unseen and now - last.time < _LONGEST_CACHE_LAG and not tracked.must_publish:
             return False  # The cache has yet to show the last write.
-        if not self._schedule.is_status_due(tracked, now):
+        # A review of one autoscaler costs many times its share of a batch, so the last one stands.
+        if not (self._schedule.is_known_due(tracked) or any(self._schedule.review([tracked], now))):
             return False
         kills = _kills(tracked)
         kind = self._advice.fleet.cluster.autoscaler_stores[tracked.key.kind].kind

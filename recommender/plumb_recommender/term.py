@@ -138,7 +138,8 @@ class Term:
             statuses = await self._review_statuses(everyone)
         with step("MaintainCheckpoints").time():
             checkpoints = await self._review_checkpoints(everyone)
-        self._writer.promptly(w for score, w in checkpoints if score == schedule.AT_ONCE)
+        # Only now, since writing costs more than reviewing and would hold the review up.
+        self._writer.promptly(w for s, w in chain(statuses, checkpoints) if s == schedule.AT_ONCE)
 
         histories = len(self._fleet.histories.rows)
         status_budget = max(len(everyone) * schedule.STATUS_SHARE, schedule.LEAST_BUDGET)
@@ -176,16 +177,13 @@ class Term:
             await pacer.breathe()
 
     async def _review_statuses(self, autoscalers: Sequence[Tracked]) -> list[tuple[float, Write]]:
-        """Queue the statuses that cannot wait, and return the others that are due."""
-        due = []
-        async for batch in _batches(autoscalers):
-            scores = self._schedule.status_scores(batch, time.time())
-            for score, tracked in zip(scores, batch, strict=True):
-                if score == schedule.AT_ONCE:
-                    self._writer.promptly([Write(tracked)])
-                elif score >= 1:
-                    due.append((score, Write(tracked)))
-        return due
+        """Return the statuses that are due."""
+        return [
+            (score, Write(tracked))
+            async for batch in _batches(autoscalers)
+            for score, tracked in zip(self._schedule.review(batch, time.time()), batch, strict=True)
+            if score >= 1
+        ]
 
     async def _review_checkpoints(
         self, autoscalers: Sequence[Tracked]

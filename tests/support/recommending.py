@@ -134,7 +134,7 @@ class Shop:
 
     def status_score(self):
         self.fleet.sync(self.tracked)
-        return self.schedule.status_scores([self.tracked], self.now)[0]
+        return self.schedule.review([self.tracked], self.now)[0]
 
 
 def publish(advice, schedule, tracked, now):

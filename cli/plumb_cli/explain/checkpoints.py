@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from plumb_cli.output import warn
 from plumb_common.kube.client import Client
 from plumb_common.kube.errors import ApiError
 from plumb_common.model import Autoscaler
@@ -56,4 +57,7 @@ def restore_all(fleet: Fleet, tracked: Tracked, checkpoints: Iterable[Stored], n
     for entry, body in checkpoints:
         history = fleet.history(fleet.part(tracked, entry.part), entry.container)
         if not history.checkpoint:
-            load_checkpoint(fleet.histories, history, entry, body, now)
+            try:
+                load_checkpoint(fleet.histories, history, entry, body, now)
+            except ValueError as error:
+                warn(f"warning: cannot read the checkpoint {entry.name}: {error}")

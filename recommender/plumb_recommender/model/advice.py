@@ -54,13 +54,14 @@ class Advice:
             usage_max=(2,),
             skewed=(),  # whether some replica's readings have long been stamped wrongly
         )
-        fleet.histories.rows.tables.append(self.table)
+        fleet.histories.rows.add(self.table)
 
     def update(self, batch: Sequence[Tracked], now: float) -> Indices:
         """Return the rows that were updated: each autoscaler's `containers`, in order."""
         rows = indices([h.row for tracked in batch for h in tracked.containers.values()])
         self._read_statuses(batch, rows)
         self._read_pods(batch, rows, now)
+        self._finish_rebuilding(batch)
         self.advise(rows, now, self._held_sizes(batch, rows))
         return rows
 
@@ -145,15 +146,19 @@ class Advice:
         table["usage_max"][rows] = np.nan
         np.fmax.at(table["usage_max"], owners, usage)
 
+    def _finish_rebuilding(self, batch: Sequence[Tracked]) -> None:
+        """A history that replaced an unreadable checkpoint is trusted once it is long enough."""
+        for history in (h for t in batch for h in t.containers.values() if h.state.rebuilding):
+            if not _unsure(confidence_of(self.fleet.histories, indices([history.row])))[0]:
+                history.state = replace(history.state, rebuilding=False)
+
     def _held_sizes(self, batch: Sequence[Tracked], rows: Indices) -> Floats:
         """Return how low the bounds may go while history is known to be missing."""
-        missing: list[bool] = []
-        unsure = _unsure(confidence_of(self.fleet.histories, rows))
-        for tracked in batch:
-            for history in tracked.containers.values():
-                if history.state.rebuilding and not unsure[len(missing)]:
-                    history.state = replace(history.state, rebuilding=False)
-                missing.append(tracked.awaits_history is not None or history.state.rebuilding)
+        missing = [
+            tracked.awaits_history is not None or history.state.rebuilding
+            for tracked in batch
+            for history in tracked.containers.values()
+        ]
         held = np.zeros((len(rows), 2, 3))
         if any(missing):
             published = self.table["published"][rows]

@@ -38,7 +38,7 @@ class Fleet:
             resizable=(2,),
             overruled=(),
         )
-        self.histories.slots.tables.append(self.readings)
+        self.histories.slots.add(self.readings)
         # Containers read, by role and whether their resources came from the pod's status.
         self.resource_reads: Counter[tuple[Role, bool]] = Counter()
         self._per_vpa_config = per_vpa_config

@@ -64,7 +64,7 @@ class Histories:
             cpu_limit=(),
             started=(),
         )
-        # Whatever else keeps columns per row or slot adds its table to these before the first use.
+        # Whatever else keeps columns per row or slot adds its table to these pools.
         self.rows = Pool(
             self.cpu.table,
             self.memory.table,

@@ -4,7 +4,6 @@ import dataclasses
 import heapq
 
 import msgspec
-import structlog
 from msgspec.structs import replace
 
 from plumb_common.objects.pod import Pod
@@ -13,8 +12,6 @@ from plumb_recommender.model.history import Histories
 from plumb_recommender.model.kills import pod_token
 from plumb_recommender.model.plausibility import TOLERATED_SKEW
 from plumb_recommender.model.tracked import History, Tracked
-
-log = structlog.get_logger()
 
 _MOST_OPEN_PEAKS = 32
 
@@ -26,15 +23,16 @@ def load_checkpoint(
     body: bytes | msgspec.Raw,
     now: float,
 ) -> Checkpoint | None:
-    """Make it this history's checkpoint. Return it, if it had anything to add."""
+    """Make it this history's checkpoint. Return it, if it had anything to add.
+
+    Raise ValueError if it is unreadable; the history is then marked as starting again.
+    """
     history.checkpoint = entry.name
     try:
         checkpoint = decode_checkpoint(body, now)
-    except ValueError as error:
+    except ValueError:
         history.state = replace(history.state, rebuilding=True)
-        fields = {"namespace": entry.namespace, "name": entry.name, "error": str(error)}
-        log.warning("Cannot read a checkpoint; its history starts again", **fields)
-        return None
+        raise
     first = histories.totals["first"][history.row]
     if first and int(first) == checkpoint.history.first_sample:
         return None  # It is this very history, from a write whose answer was lost.

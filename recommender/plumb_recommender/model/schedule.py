@@ -28,6 +28,7 @@ LEAST_BUDGET = 20
 
 _REFRESH_PASSES = 30  # after which any change at all is due
 _TARGET_RISE, _TARGET_FALL, _BOUND_MOVE = 0.05, 0.1, 0.25
+_OUTDATED = 3.0  # the score of a status with a wrong condition, or with sizes that should go
 _NEW_PEAK = 1.1
 _HISTORY_GROWTH = 0.25
 
@@ -41,54 +42,51 @@ class Schedule:
         self._table = Table(
             published_at=(), saved_at=(), saved_count=(), saved_peak=(), saved_targets=(2,)
         )
-        self._histories.rows.tables.append(self._table)
+        self._histories.rows.add(self._table)
 
-    def status_scores(self, batch: Sequence[Tracked], now: float) -> list[float]:
-        """Bring the advice for these autoscalers up to date, and score each one's status."""
+    def review(self, batch: Sequence[Tracked], now: float) -> list[float]:
+        """Bring these autoscalers' advice up to date, note whose status differs, and score it."""
         rows = self._advice.update(batch, now)
         drifts = iter(self.drift_scores(rows, now).tolist())
         scores = []
         for tracked in batch:
-            autoscaler = tracked.autoscaler
-            score = max([next(drifts) for _ in tracked.containers], default=0.0)
-            if tracked.is_observed:
-                scores.append(self._observed_score(tracked))
-                continue
-            if tracked.parts or tracked.shown or autoscaler.parts:
-                score = max(score, self._own_sizes_score(tracked, now))
-            # Upstream's older CRDs drop observedGeneration, so the last write counts too.
-            written = tracked.last_write.generation if tracked.last_write else None
-            wanted = conditions.conditions_of(self._advice, tracked, self._problem_with)
-            if conditions.differ(tracked, wanted):
-                score = max(score, 3.0)
-            if (
-                (score and tracked.must_publish)
-                or autoscaler.generation not in (autoscaler.observed_generation, written)
-                or not autoscaler.recommendation.keys() <= tracked.containers.keys()
-            ):
-                score = AT_ONCE
+            drift = max([next(drifts) for _ in tracked.containers], default=0.0)
+            if tracked.parts or tracked.shown or tracked.autoscaler.parts:
+                own_rows = choose_own_sizes(self._advice, tracked, now)
+                drift = max(drift, self._own_sizes_score(tracked, own_rows, now))
+            score = self._status_score(tracked, drift)
             tracked.must_publish &= score > 0
-            tracked.due_as = autoscaler if score else None
+            tracked.due_as = tracked.autoscaler if score else None
             scores.append(score)
         return scores
 
-    def is_status_due(self, tracked: Tracked, now: float) -> bool:
-        """Advice for one autoscaler alone costs many times its share of a batch."""
-        if tracked.due_as is tracked.autoscaler and not tracked.must_publish:
-            return True
-        return any(self.status_scores([tracked], now))
+    def is_known_due(self, tracked: Tracked) -> bool:
+        """Whether the last review found its status due, and nothing has happened to it since."""
+        return tracked.due_as is tracked.autoscaler and not tracked.must_publish
 
-    def _own_sizes_score(self, tracked: Tracked, now: float) -> float:
-        rows = choose_own_sizes(self._advice, tracked, now)
+    def _status_score(self, tracked: Tracked, drift: float) -> float:
+        autoscaler = tracked.autoscaler
+        wanted = conditions.conditions_of(self._advice, tracked, self._problem_with)
+        outdated = conditions.differ(tracked, wanted)
+        if tracked.is_observed:  # An outside recommender writes its sizes, so Plumb's must go.
+            return _OUTDATED * bool(
+                outdated or (autoscaler.katalyst and autoscaler.katalyst.has_advice)
+            )
+        score = max(drift, _OUTDATED * outdated)
+        # Upstream's older CRDs drop observedGeneration, so the last write counts too.
+        written = tracked.last_write.generation if tracked.last_write else None
+        if (
+            (score and tracked.must_publish)
+            or autoscaler.generation not in (autoscaler.observed_generation, written)
+            or not autoscaler.recommendation.keys() <= tracked.containers.keys()
+        ):
+            return AT_ONCE
+        return score
+
+    def _own_sizes_score(self, tracked: Tracked, rows: Indices, now: float) -> float:
         published = {(n, c) for n, part in tracked.autoscaler.parts.items() for c in part.own}
         left_over = published - {(p.part, c) for p in tracked.shown for c in p.containers}
-        return float(self.drift_scores(rows, now).max(initial=3.0 if left_over else 0.0))
-
-    def _observed_score(self, tracked: Tracked) -> float:
-        """Its sizes are another's to write, so what Plumb advised before has to go."""
-        tracked.shown, katalyst = (), tracked.autoscaler.katalyst
-        wanted = conditions.conditions_of(self._advice, tracked, self._problem_with)
-        return 3.0 * bool((katalyst and katalyst.has_advice) or conditions.differ(tracked, wanted))
+        return float(self.drift_scores(rows, now).max(initial=_OUTDATED * bool(left_over)))
 
     def published(self, tracked: Tracked, now: float) -> None:
         tracked.due_as, holders = None, (tracked, *tracked.shown)

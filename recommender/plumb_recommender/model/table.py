@@ -26,6 +26,7 @@ class Table:
             [(n, s if isinstance(s, np.dtype) else (np.float64, s)) for n, s in shapes.items()]
         )
         self._records: NDArray[Any] = np.zeros(0, self._dtype)
+        self._bytes = np.zeros((0, self._dtype.itemsize), np.uint8)  # the same memory
         self._columns = {name: self._records[name] for name in shapes}
 
     def __getitem__(self, column: str) -> Floats:
@@ -35,13 +36,13 @@ class Table:
         """Zero a record, making room for it if need be."""
         size = len(self._records)
         if index < size:
-            self._records[index] = 0
+            self._bytes[index] = 0  # Zeroing the record would go field by field.
             return
         # Unlike malloc's, these pages cost nothing until used, and go back to the system after.
         length = (index + index // 2 + 16) * self._dtype.itemsize
         grown = np.frombuffer(mmap.mmap(-1, length, access=mmap.ACCESS_COPY), self._dtype)
         grown[:size] = self._records
-        self._records = grown
+        self._records, self._bytes = grown, grown.view(np.uint8).reshape(len(grown), -1)
         self._columns = {name: grown[name] for name in self._columns}
 
 
@@ -49,19 +50,25 @@ class Pool:
     """Hands out the indices of some tables, reusing released ones so that churn costs nothing."""
 
     def __init__(self, *tables: Table) -> None:
-        self.tables = list(tables)
+        self._tables = list(tables)
         self._free: list[int] = []
         self._size = 0
 
     def __len__(self) -> int:
         return self._size - len(self._free)
 
+    def add(self, table: Table) -> None:
+        """Give every index, in use or not, a record in an empty table too."""
+        self._tables.append(table)
+        if self._size:
+            table.clear(self._size - 1)
+
     def take(self) -> int:
         if self._free:
             index = self._free.pop()
         else:
             index, self._size = self._size, self._size + 1
-        for table in self.tables:
+        for table in self._tables:
             table.clear(index)
         return index
 

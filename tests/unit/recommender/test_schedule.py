@@ -65,7 +65,7 @@ def test_N58_noisy_young_autoscalers_write_under_a_tenth_of_upstream():
     for now in START + MINUTE * np.arange(minutes):
         cpu, memory = noise.lognormal(0, [[0.3], [0.1]], (2, len(slots))) * [[200], [400 * MI]]
         fleet.histories.add_samples(slots, np.full(len(slots), now), cpu, memory)
-        statuses = list(zip(plan.status_scores(everyone, now), everyone, strict=True))
+        statuses = list(zip(plan.review(everyone, now), everyone, strict=True))
         for tracked in schedule.choose(statuses, count * schedule.STATUS_SHARE):
             publish(advice, plan, tracked, now)
             writes += 1

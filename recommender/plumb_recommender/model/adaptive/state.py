@@ -58,8 +58,8 @@ class Track:
         counts = (self.steps, self.lasting_variance, self.recent_variance, self.changes)
         return bool(
             np.isfinite(self.block).all()
-            and all((count >= 0).all() for count in counts)
-            and all((np.abs(sizes) <= _LARGEST_LOG).all() for sizes in self._sizes())
+            and np.concatenate(counts, axis=None).min() >= 0
+            and np.abs(np.concatenate(self._sizes(), axis=None)).max() <= _LARGEST_LOG
         )
 
     def follows(self, in_place: Mask) -> Mask:
