@@ -71,6 +71,7 @@ allServices:
   startupProbe: {}
   livenessProbe: {}
   readinessProbe: {}
+  # Outside kube-system, a system- class comes with a ResourceQuota, without which GKE refuses it.
   priorityClassName: system-cluster-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []
@@ -82,10 +83,9 @@ allServices:
   podDisruptionBudget:
     enabled: true
     maxUnavailable: 1
+  # No runAsUser: the image runs as 65534, and OpenShift insists on choosing the user itself.
   podSecurityContext:
     runAsNonRoot: true
-    runAsUser: 65534
-    runAsGroup: 65534
     seccompProfile: {type: RuntimeDefault}
   securityContext:
     allowPrivilegeEscalation: false

@@ -63,6 +63,12 @@
     - katalystverticalpodautoscalers/status
     - verticalpodautoscalerrecommendations/status
   verbs: [patch]
+{{- if .root.Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+{{- /* OpenShift lets only those who may delete an object change its owners, as retentionPolicy does. */}}
+- apiGroups: [autoscaling.katalyst.kubewharf.io]
+  resources: [katalystverticalpodautoscalers]
+  verbs: [delete]
+{{- end }}
 - apiGroups: [""]
   resources: [events]
   verbs: [list, watch, create]
@@ -137,7 +143,7 @@ RBAC can limit to a name; leader election needs a POST, which it cannot.
 {{- end }}
 {{- end }}
 
-{{/* In the namespace of Cluster Autoscaler's status. */}}
+{{/* For Cluster Autoscaler's status. */}}
 {{- define "plumb.rules.nodeGroups" }}
 - apiGroups: [""]
   resources: [configmaps]

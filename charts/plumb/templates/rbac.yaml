@@ -1,5 +1,10 @@
 {{- /* The rules are in _rules.tpl. */}}
 {{- $statusNamespace := get .Values.flags "status-config-map-namespace" | default "kube-system" }}
+{{- $statusScope := dict "namespace" $statusNamespace }}
+{{- if and (eq $statusNamespace "kube-system") (ne .Release.Namespace "kube-system") }}
+  {{- /* GKE Autopilot refuses a Role in kube-system. The rule still names the one ConfigMap. */}}
+  {{- $statusScope = dict "clusterScoped" true }}
+{{- end }}
 {{- range $service := include "plumb.services" . | fromYaml }}
 {{- $context := dict "root" $ "service" $service }}
 {{- $name := printf "%s-%s" $.Release.Name .name }}
@@ -8,7 +13,7 @@
   "ownNamespace" (dict "name" $name)
 }}
 {{- if .sizesPods }}
-  {{- $_ := set $roles "nodeGroups" (dict "name" (print $name "-node-groups") "namespace" $statusNamespace) }}
+  {{- $_ := set $roles "nodeGroups" (merge (dict "name" (print $name "-node-groups")) $statusScope) }}
 {{- end }}
 ---
 apiVersion: v1

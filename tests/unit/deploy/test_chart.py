@@ -159,6 +159,12 @@ async def test_the_status_config_map_is_granted_where_the_flags_say():
     )
 
 
+def test_the_image_names_by_number_the_user_that_the_chart_leaves_open(default):
+    """The kubelet cannot check runAsNonRoot against a name."""
+    assert default.pod(UPDATER)["securityContext"].keys() == {"runAsNonRoot", "seccompProfile"}
+    assert re.search(r"^USER [1-9]\d*:", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+
+
 async def test_a_service_overrides_what_all_share():
     manifests = await render(
         image={"repository": "example.invalid/plumb", "digest": "sha256:" + "0" * 64},
