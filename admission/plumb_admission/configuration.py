@@ -1,6 +1,7 @@
 """What the MutatingWebhookConfiguration should say."""
 
 from base64 import b64decode, b64encode
+from collections.abc import Collection
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from plumb_admission.review.autoscalers import REVIEWERS
 Webhook: TypeAlias = dict[str, Any]
 
 WEBHOOK_NAME = "vpa.k8s.io"
+NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 def webhooks(flags: AdmissionFlags, own_namespace: str) -> list[Webhook]:
@@ -61,7 +63,48 @@ def _rules() -> list[dict[str, Any]]:
 
 
 def _namespaces(operator: str, *names: str) -> dict[str, Any]:
-    return {"key": "kubernetes.io/metadata.name", "operator": operator, "values": list(names)}
+    return {"key": NAME_LABEL, "operator": operator, "values": list(names)}
+
+
+def _terms(webhook: Webhook) -> list[dict[str, Any]]:
+    return list(webhook.get("namespaceSelector", {}).get("matchExpressions", ()))
+
+
+def _names_left_out(term: dict[str, Any]) -> list[str]:
+    return term["values"] if (term["key"], term["operator"]) == (NAME_LABEL, "NotIn") else []
+
+
+def excluded_by(*hooks: Webhook) -> set[str]:
+    """Return the namespaces that the selectors leave out by name."""
+    return {name for hook in hooks for term in _terms(hook) for name in _names_left_out(term)}
+
+
+def corrected(stored: Webhook, wanted: Webhook, excluded_before: Collection[str]) -> Webhook:
+    """Bring a stored webhook in line with the flags, and keep the filters that others have added.
+
+    AKS adds terms on labels, and GKE Autopilot leaves out namespaces by name, as Plumb does. So a
+    name is dropped only if it is among those that Plumb itself has `excluded_before`. Kept terms
+    stay in their order, since a platform that orders them otherwise would write them back.
+    """
+    obsolete, own = set(excluded_before) - excluded_by(wanted), _terms(wanted)
+    terms = []
+    for term in _terms(stored):
+        if names := _names_left_out(term):
+            if kept := [name for name in names if name not in obsolete]:
+                terms.append(term | {"values": kept})
+        elif term["key"] != NAME_LABEL or term in own:
+            terms.append(term)
+    for term in own:
+        if missing := [name for name in _names_left_out(term) if name not in excluded_by(stored)]:
+            terms.append(term | {"values": missing})
+        elif term["operator"] == "In" and term not in terms:
+            terms.append(term)
+    selector = stored.get("namespaceSelector", {}) | {"matchExpressions": terms}
+    filters = {
+        "namespaceSelector": {field: value for field, value in selector.items() if value},
+        "objectSelector": stored.get("objectSelector", {}),
+    }
+    return stored | wanted | filters
 
 
 def ca_bundle_of(webhook: Webhook) -> bytes:

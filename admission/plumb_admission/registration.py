@@ -4,10 +4,20 @@ import asyncio
 import ssl
 import time
 from collections.abc import Mapping
+from typing import Any
 
+import msgspec
 import structlog
 
-from plumb_admission.configuration import Webhook, ca_bundle_of, host_of, webhooks, with_ca_bundle
+from plumb_admission.configuration import (
+    Webhook,
+    ca_bundle_of,
+    corrected,
+    excluded_by,
+    host_of,
+    webhooks,
+    with_ca_bundle,
+)
 from plumb_admission.flags import AdmissionFlags
 from plumb_admission.tls.certificates import split_bundle
 from plumb_admission.tls.contexts import Rehearsals
@@ -26,10 +36,23 @@ _RESOURCE = Resource(
     "MutatingWebhookConfiguration",
     namespaced=False,
 )
+# The namespaces that Plumb's flags leave out, to tell them from those that a platform does.
+_EXCLUDED = "status.plumb.autoscaling/excluded-namespaces"
+_FIELD_MANAGER = "plumb-webhook"
+
+
+class _ManagedFields(Wire):
+    manager: str = ""
+    operation: str = ""
+    fields_v1: msgspec.Raw = msgspec.Raw()
+
+
+class _Metadata(ObjectMeta):
+    managed_fields: tuple[_ManagedFields, ...] = ()
 
 
 class _WireConfiguration(Wire):
-    metadata: ObjectMeta
+    metadata: _Metadata
     webhooks: tuple[Webhook, ...] = ()
 
 
@@ -37,13 +60,26 @@ class _Configuration(Record):
     name: str
     resource_version: str
     labels: Mapping[str, str]
+    annotations: Mapping[str, str]
     webhooks: list[Webhook]
+    own_exclusions: set[str]
     namespace: str = ""
 
 
 def _to_configuration(wire: _WireConfiguration) -> _Configuration:
     meta = wire.metadata
-    return _Configuration(meta.name, meta.resource_version, meta.labels or {}, list(wire.webhooks))
+    annotations = meta.annotations or {}
+    # A release that predates the annotation writes as `plumb`, and replaces the whole selector.
+    # During an upgrade its last replica may do so after the annotation was written.
+    outdated = _EXCLUDED not in annotations or any(
+        (entry.manager, entry.operation) == ("plumb", "Update")
+        and b'"f:namespaceSelector"' in bytes(entry.fields_v1)
+        for entry in meta.managed_fields
+    )
+    own = excluded_by(*wire.webhooks) if outdated else set(annotations[_EXCLUDED].split(","))
+    return _Configuration(
+        meta.name, meta.resource_version, meta.labels or {}, annotations, list(wire.webhooks), own
+    )
 
 
 class Registration:
@@ -54,6 +90,7 @@ class Registration:
         self._client = client
         self._flags = flags
         self._name = flags.webhook_config_name
+        self._own_webhooks = webhooks(flags, own_namespace())
         self._store = Store(Kind(_RESOURCE, decoder(_WireConfiguration, _to_configuration)))
         self._store.subscribe(lambda old, new: self.changed.set())
         self.informer = Informer(
@@ -88,23 +125,45 @@ class Registration:
         stored, managed = self._stored, self._flags.register_webhook
         if not (self.informer.filled.is_set() and (managed or (self_made and stored))):
             return
-        base = webhooks(self._flags, own_namespace()) if managed else self._stored_webhooks
+        base = self._wanted_webhooks() if managed else self._stored_webhooks
         wanted = [with_ca_bundle(webhook, bundle) for webhook in base]
         labels = dict(self._flags.webhook_labels if managed else ())
-        if stored and stored.webhooks == wanted and labels.items() <= stored.labels.items():
-            return
-        await asyncio.sleep(self._writes.reserve(time.monotonic()))
+        excluded = ",".join(sorted(excluded_by(*self._own_webhooks)))
+        annotations = {_EXCLUDED: excluded} if managed else {}
+        metadata = {"labels": labels, "annotations": annotations}
         if stored is None:
-            fields = {"metadata": {"labels": labels}, "webhooks": wanted}
+            await asyncio.sleep(self._writes.reserve(time.monotonic()))
+            fields = {"metadata": metadata, "webhooks": wanted}
             await self._client.apply(_RESOURCE, "", self._name, fields)
             log.info("Registered the webhook", name=self._name)
-            return
+        elif not (
+            stored.webhooks == wanted
+            and labels.items() <= stored.labels.items()
+            and annotations.items() <= stored.annotations.items()
+        ):
+            version = {"resourceVersion": stored.resource_version}
+            await self._correct(
+                stored, {"metadata": metadata | version, "webhooks": wanted}, bundle
+            )
+
+    def _wanted_webhooks(self) -> list[Webhook]:
+        by_name = {webhook["name"]: webhook for webhook in self._stored_webhooks}
+        excluded = self._stored.own_exclusions if self._stored else ()
+        return [
+            corrected(by_name.get(own["name"], {}), own, excluded) for own in self._own_webhooks
+        ]
+
+    async def _correct(self, stored: _Configuration, patch: dict[str, Any], bundle: bytes) -> None:
+        await asyncio.sleep(self._writes.reserve(time.monotonic()))
         new_ca = split_bundle(bundle).keys() - split_bundle(self.ca_bundle).keys()
         if new_ca:
             log.info("New client CA found, reloading and patching webhook")
-        metadata = {"resourceVersion": stored.resource_version, "labels": labels}
-        patch = {"metadata": metadata, "webhooks": wanted}
-        await self._client.merge_patch(_RESOURCE.path(name=self._name), patch, urgent=True)
+        await self._client.merge_patch(
+            _RESOURCE.path(name=self._name),
+            patch,
+            params={"fieldManager": _FIELD_MANAGER},
+            urgent=True,
+        )
         if new_ca:
             log.info("Successfully patched webhook with new client CA")
         else:

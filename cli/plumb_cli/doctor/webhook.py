@@ -1,7 +1,7 @@
 """Checks the webhook's certificate, and that the API server gets through to the webhook."""
 
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from http import HTTPStatus
 from itertools import islice
 from pathlib import PurePosixPath
@@ -9,14 +9,16 @@ from typing import Any
 
 import msgspec
 
-from plumb_admission.configuration import Webhook, ca_bundle_of, host_of
+from plumb_admission.configuration import NAME_LABEL, Webhook, ca_bundle_of, host_of
 from plumb_admission.tls.certificates import Identity
 from plumb_admission.tls.contexts import TlsOptions, handshake_problem
 from plumb_cli.deployments import DEFAULT_HOME
 from plumb_cli.doctor.findings import Finding, Status, Subject, failed, ok, warning
 from plumb_common.kube.errors import ApiError
+from plumb_common.model import UpdateMode
 from plumb_common.objects.meta import Resource, Wire
 from plumb_common.objects.pod_wire import PODS
+from plumb_common.objects.selectors import LabelSelector
 from plumb_common.objects.vpa import VPA
 from plumb_common.objects.workload import Workload
 from plumb_common.sizing.annotations import OBSERVED_CONTAINERS
@@ -99,8 +101,11 @@ async def dry_run(subject: Subject) -> AsyncIterator[Finding]:
     if subject.installation.lacks(subject.installation.webhook):
         yield _NO_WEBHOOK
         return
+    selected = await _namespace_filter(subject)
+    for finding in _unselected_namespaces(subject, selected):
+        yield finding
     refusal = None
-    for resource, probe in islice(_probes(subject), _MOST_ATTEMPTS):
+    for resource, probe in islice(_probes(subject, selected), _MOST_ATTEMPTS):
         namespace = probe["metadata"]["namespace"]
         what = f"a dry-run {resource.kind} in {namespace}"
         try:
@@ -122,6 +127,37 @@ async def dry_run(subject: Subject) -> AsyncIterator[Finding]:
     if refusal:
         fix = "Choose another namespace with -n, or run as a user who may create that"
         yield Finding(Status.NOT_CHECKED, f"The dry run was refused: {refusal.message}", fix)
+
+
+async def _namespace_filter(subject: Subject) -> Callable[[str], bool]:
+    """Tell which namespaces the registered selectors, with any platform's terms, let through."""
+    try:
+        hooks = await _registered(subject)
+    except ApiError:  # The dry run still shows whether the webhook is called.
+        hooks = []
+    selectors = [msgspec.convert(hook["namespaceSelector"], LabelSelector) for hook in hooks]
+
+    def selected(name: str) -> bool:
+        known = subject.cluster.namespaces.get("", name)
+        labels = known.labels if known else {NAME_LABEL: name}
+        return not selectors or any(
+            all(term.matches(labels) for term in selector.requirements) for selector in selectors
+        )
+
+    return selected
+
+
+def _unselected_namespaces(subject: Subject, selected: Callable[[str], bool]) -> Iterator[Finding]:
+    flags = subject.installation.webhook.flags
+    used = {a.namespace for a in subject.cluster.autoscalers() if a.mode is not UpdateMode.OFF}
+    for name in sorted(used):
+        if flags.scope.includes(name) and not selected(name):
+            yield warning(
+                f"The namespaceSelector of {flags.webhook_config_name} leaves out {name}, so new "
+                "pods there are not sized",
+                "Add the namespace to --ignored-vpa-object-namespaces, or remove the term that "
+                "leaves it out. docs/install.md says which platforms add such terms",
+            )
 
 
 def _was_reviewed(created: dict[str, Any]) -> bool:
@@ -153,22 +189,28 @@ def _path_fix(subject: Subject) -> str:
     )
 
 
-def _probes(subject: Subject) -> Iterator[tuple[Resource, dict[str, Any]]]:
+def _probes(
+    subject: Subject, selected: Callable[[str], bool]
+) -> Iterator[tuple[Resource, dict[str, Any]]]:
     cluster, scope = subject.cluster, subject.installation.webhook.flags.scope
     tried = set()
+
+    def reviewed(namespace: str) -> bool:
+        return scope.includes(namespace) and selected(namespace)
+
     for autoscaler in cluster.autoscalers():
         namespace, ref = autoscaler.namespace, autoscaler.target
         # A Katalyst VPA has many reasons of its own to leave a pod unmarked.
         if autoscaler.katalyst or not ref or cluster.ownership.winner_on(ref) is not autoscaler:
             continue
         workload = cluster.ownership.workload(ref)
-        if workload and scope.includes(namespace) and namespace not in tried:
+        if workload and reviewed(namespace) and namespace not in tried:
             tried.add(namespace)
             yield PODS.resource, _pod_of(workload)
     if not tried:
         places = filter(None, (subject.namespace, scope.only, "default", DEFAULT_HOME))
         target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "plumb-doctor"}
-        namespace = next(filter(scope.includes, places), subject.installation.webhook.home)
+        namespace = next(filter(reviewed, places), subject.installation.webhook.home)
         yield VPA, _named(VPA, namespace) | {"spec": {"targetRef": target}}
 
 

@@ -85,6 +85,47 @@ async def test_a_deleted_registration_and_secret_come_back(api, service, probe):
     await webhook.renewals(api)
 
 
+def by_name(*names):
+    return {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": list(names)}
+
+
+async def set_terms(api, manager, terms, **metadata):
+    """Write as another program would. Return the terms once Plumb has looked at the result."""
+    patch = [
+        {"op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions", "value": terms},
+        {"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 1},
+        *({"op": "add", "path": f"/metadata/{k}", "value": v} for k, v in metadata.items()),
+    ]
+    path = await api.path(*webhook.CONFIGURATION)
+    headers = {"Content-Type": "application/json-patch+json"}
+    await api.request("PATCH", path, patch, params={"fieldManager": manager}, headers=headers)
+    after = await eventually(
+        lambda: api.get(*webhook.CONFIGURATION),
+        lambda now: now["webhooks"][0]["timeoutSeconds"] > 1,
+    )
+    return after["webhooks"][0]["namespaceSelector"].get("matchExpressions", [])
+
+
+async def test_a_platforms_terms_are_kept_and_those_of_earlier_flags_are_not(api, service):
+    aks = {"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]}
+    platforms = [aks, by_name("kube-system")]
+    assert await set_terms(api, "admissionsenforcer", platforms) == platforms
+
+    async def terms():
+        stored = await api.get(*webhook.CONFIGURATION)
+        return stored["webhooks"][0]["namespaceSelector"]["matchExpressions"]
+
+    for ignored, own in (("shop", [by_name("shop")]), ("", [])):
+        await service.restart(f"--ignored-vpa-object-namespaces={ignored}")
+        await eventually(terms, (platforms + own).__eq__)
+
+    # As the first release left it, and as its last replica rewrites it during an upgrade.
+    assert await set_terms(api, "admissionsenforcer", [by_name("old"), aks], annotations={}) == [
+        aks
+    ]
+    assert await set_terms(api, "plumb", [by_name("old")]) == []
+
+
 async def test_B17_B6_a_restart_with_new_flags_updates_in_place(api, service, probe):
     before, secret = await api.get(*webhook.CONFIGURATION), await api.get(*webhook.SECRET)
     await service.restart(f"--vpa-object-namespace={probe['metadata']['namespace']}")

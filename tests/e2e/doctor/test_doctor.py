@@ -188,6 +188,19 @@ async def test_upstream_is_told_from_plumb_though_the_names_are_equal(api, docto
     assert statuses(findings)["services"] == "ok"
 
 
+async def test_a_namespace_that_the_platform_hides_from_the_webhook_is_named(sandbox, api, doctor):
+    hidden = await sandbox.create_namespace("aks", labels={"control-plane": "true"})
+    term = {"key": "control-plane", "operator": "NotIn", "values": ["true"]}
+    selector = {"op": "replace", "path": "/webhooks/0/namespaceSelector"}
+    await api.patch(*CONFIGURATION, None, [selector | {"value": {"matchExpressions": [term]}}])
+    assert statuses(await doctor())["webhook"] == "ok"
+    async with existing(api, deployment(hidden, replicas=0), vpa(hidden)):
+        [finding] = (await doctor())["webhook"]
+    await api.patch(*CONFIGURATION, None, [selector | {"value": {}}])
+    assert finding.status == "warning"
+    assert "leaves out aks, so new pods there are not sized" in finding.message
+
+
 def hpa(name, target_type="Utilization"):
     value = {"averageUtilization": 70} if target_type == "Utilization" else {"averageValue": "1"}
     metric = {"name": "cpu", "target": {"type": target_type, **value}}
