@@ -1,7 +1,6 @@
 """Reaches the cluster as kubectl would, and says in one line what to do when that fails."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import TypeVar
@@ -17,8 +16,6 @@ T = TypeVar("T")
 
 class Connection:
     def __init__(self, kubeconfig: str, context: str) -> None:
-        # The library logs a missing file, and a credential plugin's failure before raising it.
-        logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
         self._kubeconfig, self._contexts = kubeconfig, read_contexts(kubeconfig)
         self._context = context or self._contexts.current
 

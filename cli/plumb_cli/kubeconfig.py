@@ -1,32 +1,10 @@
-"""Chooses a kubeconfig's context as kubectl does, which the client library does not.
+"""A kubeconfig's contexts, for completion, the default namespace and advice."""
 
-Of several files the library takes the last one's current-context, and it lists no contexts unless
-one is current.
-"""
-
-import os
 from difflib import get_close_matches
 from typing import NamedTuple
 
-import msgspec
-from kubernetes_asyncio.config.kube_config import KubeConfigMerger
-from yaml import YAMLError
-
-from plumb_common.objects.meta import Wire
-
-
-class _Details(Wire):
-    namespace: str | None = None
-
-
-class _Context(Wire):
-    name: str
-    context: _Details = _Details()
-
-
-class _File(Wire, rename="kebab"):
-    current_context: str | None = None
-    contexts: tuple[_Context, ...] | None = None
+from plumb_common.kube.errors import CredentialsError
+from plumb_common.kube.kubeconfig import read_kubeconfig
 
 
 class Contexts(NamedTuple):
@@ -48,11 +26,8 @@ class Contexts(NamedTuple):
 def read_contexts(kubeconfig: str = "") -> Contexts:
     """Return none if it is missing, as inside a pod, or unreadable: connecting will say which."""
     try:
-        merger = KubeConfigMerger(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
-        files = msgspec.convert(list(merger.config_files.values()), list[_File])
-    except (AttributeError, OSError, TypeError, ValueError, YAMLError):
-        files = []
-    namespaces: dict[str, str] = {}
-    for found in (context for file in files for context in file.contexts or ()):
-        namespaces.setdefault(found.name, found.context.namespace or "default")
-    return Contexts(next(filter(None, (file.current_context for file in files)), ""), namespaces)
+        config = read_kubeconfig(kubeconfig)
+    except CredentialsError:
+        return Contexts("", {})
+    namespaces = {name: found.namespace or "default" for name, found in config.contexts.items()}
+    return Contexts(config.current_context, namespaces)

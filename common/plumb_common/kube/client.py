@@ -2,26 +2,22 @@
 
 import asyncio
 import io
-import os
 import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
-from kubernetes_asyncio.config import ConfigException, load_incluster_config, load_kube_config
 from prometheus_client import Counter
-from yaml import YAMLError
 
-from plumb_common.kube.errors import ApiError, CredentialsError, UnreachableError
+from plumb_common.kube.access import Access
+from plumb_common.kube.credentials import Credentials
+from plumb_common.kube.errors import ApiError, UnreachableError
 from plumb_common.objects.meta import EMPTY, Resource, Wire
 from plumb_common.token_bucket import TokenBucket
 
@@ -54,27 +50,10 @@ def backoff(failures: int, longest: float = _LONGEST_RETRY_DELAY) -> float:
     return min(0.25 * 2.0 ** min(failures, 20), longest) * random.uniform(0.5, 1.0)
 
 
-async def _load_configuration(kubeconfig: str, context: str) -> Configuration:
-    configuration = Configuration()
-    # Unlimited, so that open watches can never starve writes and lease renewals.
-    configuration.connection_pool_maxsize = 0
-    named = kubeconfig or os.environ.get("KUBECONFIG")
-    source = named or "~/.kube/config"
-    try:
-        if not (named or context) and "KUBERNETES_SERVICE_HOST" in os.environ:
-            load_incluster_config(configuration)
-        elif not any(Path(path).expanduser().exists() for path in source.split(os.pathsep)):
-            raise CredentialsError(f"there is no kubeconfig at {source}")
-        else:
-            await load_kube_config(source, context or None, configuration, persist_config=False)
-    except (ConfigException, OSError, YAMLError) as error:
-        raise CredentialsError(f"cannot load {source}: {error}") from error
-    except (AttributeError, TypeError) as error:  # Its answer to a file that is no YAML mapping.
-        raise CredentialsError(f"{source} is empty or not a kubeconfig") from error
-    # Trusting the environment costs every request two trips to a thread.
-    server = urlsplit(configuration.host)
-    configuration.trust_env = server.scheme in getproxies() and not proxy_bypass(server.netloc)
-    return configuration
+def _describe(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its own text has the proxy's password.
+        return f"the proxy answered {error.status} {error.message}"
+    return str(error) or "the request timed out"
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:
@@ -88,15 +67,16 @@ async def _read(response: aiohttp.ClientResponse) -> bytes:
 class Client:
     """Raises ApiError for every failed call, including an unreachable server."""
 
-    def __init__(
-        self, configuration: Configuration, source: tuple[str, str], limit: TokenBucket
-    ) -> None:
-        self.host = str(configuration.host)
+    def __init__(self, access: Access, limit: TokenBucket) -> None:
+        self.host = access.server
         # Called just before each write; leader election makes it raise once the lease is in doubt.
         self.before_write: Callable[[], None] = lambda: None
-        self._configuration = configuration
-        self._source = source
+        self._access = access
         self._limit = limit
+        configuration = Configuration()
+        # Unlimited, so that open watches can never starve writes and lease renewals.
+        configuration.connection_pool_maxsize = 0
+        configuration.trust_env = False  # Access has chosen the proxy.
         self._transport = RESTClientObject(configuration)
 
     @classmethod
@@ -104,8 +84,7 @@ class Client:
     async def connect(
         cls, kubeconfig: str = "", context: str = "", *, qps: float = 0, burst: float = 1
     ) -> AsyncIterator[Self]:
-        configuration = await _load_configuration(kubeconfig, context)
-        client = cls(configuration, (kubeconfig, context), TokenBucket(qps, burst))
+        client = cls(await Access.load(kubeconfig, context), TokenBucket(qps, burst))
         try:
             yield client
         finally:
@@ -137,10 +116,14 @@ class Client:
         while True:
             if not urgent and (delay := self._limit.reserve(time.monotonic())):
                 await asyncio.sleep(delay)
+            # Before the fence, since a credential plugin may take long.
+            credentials = await self._access.credentials()
             if fenced and method != "GET":
                 self.before_write()
             try:
-                async with self._open(method, path, params, headers, data, deadline) as response:
+                async with self._open(
+                    credentials, method, path, params, headers, data, deadline
+                ) as response:
                     return await _read(response)
             except ApiError as error:
                 unapplied = error.status == HTTPStatus.UNAUTHORIZED or error.retry_after is not None
@@ -205,7 +188,10 @@ class Client:
     ) -> AsyncGenerator[bytes, None]:
         """Yield an empty line once the watch is open, then its lines, however long they are."""
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)
-        async with self._open("GET", path, params, {"Accept": JSON}, None, timeout) as response:
+        credentials = await self._access.credentials()
+        async with self._open(
+            credentials, "GET", path, params, {"Accept": JSON}, None, timeout
+        ) as response:
             yield b""
             unfinished = b""
             async for chunk in response.content.iter_any():
@@ -216,6 +202,7 @@ class Client:
     @asynccontextmanager
     async def _open(
         self,
+        credentials: Credentials,
         method: str,
         path: str,
         params: Mapping[str, str] | None,
@@ -225,23 +212,22 @@ class Client:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         # Compression would cost both ends more CPU than it saves inside a cluster.
         headers = {**headers, "User-Agent": "plumb", "Accept-Encoding": "identity"}
-        if token := await self._configuration.get_api_key_with_prefix("BearerToken"):
-            headers["Authorization"] = token.strip()
         try:
             async with self._transport.pool_manager.request(
                 method,
                 self.host + path,
                 params=params,
-                headers=headers,
+                headers=[*headers.items(), *credentials.headers],
                 data=data,
                 timeout=timeout,
                 allow_redirects=False,
-                proxy=self._transport.proxy,
-                server_hostname=self._transport.server_hostname,
+                ssl=credentials.tls,
+                proxy=self._access.proxy,
+                server_hostname=self._access.server_name,
             ) as response:
                 _REQUESTS.labels(method, response.status).inc()
                 if response.status == HTTPStatus.UNAUTHORIZED:
-                    await self._reload_credentials()
+                    self._access.refused(credentials)
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     retry_after = response.headers.get("Retry-After", "")
                     raise ApiError.from_response(
@@ -250,11 +236,4 @@ class Client:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             _REQUESTS.labels(method, "error").inc()
-            raise UnreachableError(str(error) or "the request timed out") from error
-
-    async def _reload_credentials(self) -> None:
-        """Pick up a rotated token file, or ask an exec plugin for a new token."""
-        try:
-            self._configuration = await _load_configuration(*self._source)
-        except CredentialsError as error:
-            raise ApiError(HTTPStatus.UNAUTHORIZED, str(error)) from error
+            raise UnreachableError(_describe(error)) from error

@@ -66,7 +66,7 @@ async def test_bash_completes_contexts(sandbox):
     assert offered.stdout.split() == [context]
 
 
-async def test_exec_credentials_are_used_and_their_failure_is_one_line(sandbox, tmp_path):
+async def test_exec_credentials_are_used_and_their_failure_is_named(sandbox, tmp_path):
     config = yaml.safe_load(sandbox.kubeconfig.read_text())
     user, api_version = config["users"][0], "client.authentication.k8s.io/v1"
     status = {"token": user["user"]["token"]}
@@ -81,8 +81,9 @@ async def test_exec_credentials_are_used_and_their_failure_is_one_line(sandbox, 
 
     assert json.loads((await with_plugin('echo "$CREDENTIAL"')).stdout)["nodes"] == 3
     failed = await with_plugin("echo Your session has expired >&2; exit 1")
-    (line,) = failed.stderr.splitlines()
-    assert (failed.returncode, "Your session has expired" in line) == (1, True)
+    said, error = failed.stderr.splitlines()
+    assert (failed.returncode, said) == (1, "Your session has expired")
+    assert error.startswith("error: the credential plugin sh failed: exit status 1")
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])
