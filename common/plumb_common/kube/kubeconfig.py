@@ -113,7 +113,11 @@ class Kubeconfig:
         context = self.contexts[name]
         if context.cluster not in self.clusters:
             raise CredentialsError(f"{self.source} has no cluster {context.cluster!r}")
-        return self.clusters[context.cluster], self.users.get(context.user, User())
+        cluster = self.clusters[context.cluster]
+        # A context for `kubectl proxy` often names a user that was never written.
+        if context.user and context.user not in self.users and cluster.server.startswith("https:"):
+            raise CredentialsError(f"{self.source} has no user {context.user!r}")
+        return cluster, self.users.get(context.user, User())
 
 
 def read_kubeconfig(given: str = "") -> Kubeconfig:

@@ -383,3 +383,11 @@ async def test_a_proxy_url_is_used_with_its_password(home):
 async def test_what_cannot_work_is_refused_by_name(home, user, cluster, words):
     with pytest.raises(CredentialsError, match=re.escape(words)):
         await Access.load(home.kubeconfig(user, **cluster), "")
+
+
+@pytest.mark.parametrize("kind", ["context", "cluster", "user"])
+async def test_a_misspelt_name_is_refused(home, kind):
+    config = home.config({"token": home.admin})
+    config[f"{kind}s"][0]["name"] = "It"
+    with pytest.raises(CredentialsError, match=f"has no {kind} '?it"):
+        await Access.load(str(home.write("config", config)), "")
