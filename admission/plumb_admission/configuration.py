@@ -74,9 +74,9 @@ def _names_left_out(term: dict[str, Any]) -> list[str]:
     return term["values"] if (term["key"], term["operator"]) == (NAME_LABEL, "NotIn") else []
 
 
-def excluded_by(*hooks: Webhook) -> set[str]:
-    """Return the namespaces that the selectors leave out by name."""
-    return {name for hook in hooks for term in _terms(hook) for name in _names_left_out(term)}
+def excluded_by(webhook: Webhook) -> set[str]:
+    """Return the namespaces that its selector leaves out by name."""
+    return {name for term in _terms(webhook) for name in _names_left_out(term)}
 
 
 def corrected(stored: Webhook, wanted: Webhook, excluded_before: Collection[str]) -> Webhook:

@@ -62,24 +62,34 @@ class _Configuration(Record):
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     webhooks: list[Webhook]
-    own_exclusions: set[str]
+    own_exclusions: Mapping[str, list[str]]  # by webhook
     namespace: str = ""
 
 
 def _to_configuration(wire: _WireConfiguration) -> _Configuration:
-    meta = wire.metadata
-    annotations = meta.annotations or {}
+    meta, hooks = wire.metadata, list(wire.webhooks)
+    labels, annotations = meta.labels or {}, meta.annotations or {}
+    own = _recorded_exclusions(meta) or _exclusions(hooks)
+    return _Configuration(meta.name, meta.resource_version, labels, annotations, hooks, own)
+
+
+def _exclusions(hooks: list[Webhook]) -> dict[str, list[str]]:
+    return {hook["name"]: sorted(excluded_by(hook)) for hook in hooks}
+
+
+def _recorded_exclusions(meta: _Metadata) -> dict[str, list[str]] | None:
     # A release that predates the annotation writes as `plumb`, and replaces the whole selector.
     # During an upgrade its last replica may do so after the annotation was written.
-    outdated = _EXCLUDED not in annotations or any(
+    if any(
         (entry.manager, entry.operation) == ("plumb", "Update")
         and b'"f:namespaceSelector"' in bytes(entry.fields_v1)
         for entry in meta.managed_fields
-    )
-    own = excluded_by(*wire.webhooks) if outdated else set(annotations[_EXCLUDED].split(","))
-    return _Configuration(
-        meta.name, meta.resource_version, meta.labels or {}, annotations, list(wire.webhooks), own
-    )
+    ):
+        return None
+    try:
+        return msgspec.json.decode((meta.annotations or {})[_EXCLUDED], type=dict[str, list[str]])
+    except (KeyError, ValueError):
+        return None
 
 
 class Registration:
@@ -128,7 +138,7 @@ class Registration:
         base = self._wanted_webhooks() if managed else self._stored_webhooks
         wanted = [with_ca_bundle(webhook, bundle) for webhook in base]
         labels = dict(self._flags.webhook_labels if managed else ())
-        excluded = ",".join(sorted(excluded_by(*self._own_webhooks)))
+        excluded = msgspec.json.encode(_exclusions(self._own_webhooks)).decode()
         annotations = {_EXCLUDED: excluded} if managed else {}
         metadata = {"labels": labels, "annotations": annotations}
         if stored is None:
@@ -148,9 +158,10 @@ class Registration:
 
     def _wanted_webhooks(self) -> list[Webhook]:
         by_name = {webhook["name"]: webhook for webhook in self._stored_webhooks}
-        excluded = self._stored.own_exclusions if self._stored else ()
+        excluded = self._stored.own_exclusions if self._stored else {}
         return [
-            corrected(by_name.get(own["name"], {}), own, excluded) for own in self._own_webhooks
+            corrected(by_name.get(own["name"], {}), own, excluded.get(own["name"], ()))
+            for own in self._own_webhooks
         ]
 
     async def _correct(self, stored: _Configuration, patch: dict[str, Any], bundle: bytes) -> None:

@@ -89,10 +89,14 @@ def by_name(*names):
     return {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": list(names)}
 
 
-async def set_terms(api, manager, terms, **metadata):
+async def set_terms(api, manager, terms, index=0, **metadata):
     """Write as another program would. Return the terms once Plumb has looked at the result."""
     patch = [
-        {"op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions", "value": terms},
+        {
+            "op": "add",
+            "path": f"/webhooks/{index}/namespaceSelector/matchExpressions",
+            "value": terms,
+        },
         {"op": "replace", "path": "/webhooks/0/timeoutSeconds", "value": 1},
         *({"op": "add", "path": f"/metadata/{k}", "value": v} for k, v in metadata.items()),
     ]
@@ -103,7 +107,7 @@ async def set_terms(api, manager, terms, **metadata):
         lambda: api.get(*webhook.CONFIGURATION),
         lambda now: now["webhooks"][0]["timeoutSeconds"] > 1,
     )
-    return after["webhooks"][0]["namespaceSelector"].get("matchExpressions", [])
+    return after["webhooks"][index]["namespaceSelector"].get("matchExpressions", [])
 
 
 async def test_a_platforms_terms_are_kept_and_those_of_earlier_flags_are_not(api, service):
@@ -143,6 +147,9 @@ async def test_failing_closed_never_blocks_the_webhooks_own_namespace(sandbox, a
     await sandbox.create_namespace("kube-system")
     await service.restart("--vpa-object-namespace=", "--webhook-failure-policy-fail")
     await eventually(lambda: api.get(*webhook.CONFIGURATION), lambda now: len(now["webhooks"]) == 2)
+    # One webhook leaves kube-system out for Plumb, and the other for a platform.
+    terms = [by_name("kube-system") | {"operator": "In"}, by_name("kube-system")]
+    assert await set_terms(api, "platform", terms, index=1) == terms
     assert await service.stop() == 0
 
     async def refusal():
