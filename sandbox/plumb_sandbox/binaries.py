@@ -10,32 +10,33 @@ from pathlib import Path
 from plumb_sandbox.errors import SandboxError
 
 KUBERNETES_VERSION = "1.34"
+KUBERNETES_VERSIONS = ("1.33", KUBERNETES_VERSION)
 
-_CONTROL_PLANE = (f"kubernetes-server {KUBERNETES_VERSION}.*", "etcd >=3.4")
-_CONTROL_PLANE_FOLDER = f"kubernetes-{KUBERNETES_VERSION}"
-# Program -> (folder in the cache, packages).
+CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+# Program -> (folder in the cache, packages). {} stands for the version of Kubernetes.
 _SOURCES = {
-    "etcd": (_CONTROL_PLANE_FOLDER, _CONTROL_PLANE),
-    "kube-apiserver": (_CONTROL_PLANE_FOLDER, _CONTROL_PLANE),
-    "kube-controller-manager": (_CONTROL_PLANE_FOLDER, _CONTROL_PLANE),
-    "kube-scheduler": (_CONTROL_PLANE_FOLDER, _CONTROL_PLANE),
-    "kubectl": (f"kubectl-{KUBERNETES_VERSION}", (f"kubernetes-client {KUBERNETES_VERSION}.*",)),
+    **dict.fromkeys(CONTROL_PLANE, ("kubernetes-{}", ("kubernetes-server {}.*", "etcd >=3.4"))),
+    "kubelet": ("kubelet-{}", ("kubernetes-node {}.*",)),
+    "kubectl": ("kubectl-{}", ("kubernetes-client {}.*",)),
     "helm": ("helm", ("kubernetes-helm",)),
+    "helm3": ("helm3", ("kubernetes-helm 3.*",)),
     "prometheus": ("prometheus", ("prometheus >=2.33",)),
     "docker-compose": ("docker-compose", ("docker-compose",)),
 }
+_EXECUTABLES = {"helm3": "helm"}
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plumb"
 
 
-async def binary(name: str) -> Path:
+async def binary(name: str, kubernetes: str = KUBERNETES_VERSION) -> Path:
     """The path of a program: from $KUBEBUILDER_ASSETS if it is there, else from the cache."""
     assets = os.environ.get("KUBEBUILDER_ASSETS")
     if assets and (Path(assets) / name).is_file():
         return Path(assets).absolute() / name
     folder, packages = _SOURCES[name]
+    folder, packages = folder.format(kubernetes), tuple(p.format(kubernetes) for p in packages)
     prefix = cache_folder() / folder
     installed = prefix / ".installed"
     if not installed.exists():
@@ -51,12 +52,15 @@ async def binary(name: str) -> Path:
             if not installed.exists():
                 await _install(name, packages, prefix, lock.fileno())
                 installed.touch()
-    return prefix / "bin" / name
+    return prefix / "bin" / _EXECUTABLES.get(name, name)
 
 
 async def install_all() -> None:
-    for name in _SOURCES:
+    """Install what the tests on simulated nodes need."""
+    for name in ("kubectl", "helm", "prometheus", "docker-compose"):
         await binary(name)
+    for kubernetes in KUBERNETES_VERSIONS:
+        await binary("kube-apiserver", kubernetes)
 
 
 async def _acquire(lock: int) -> None:

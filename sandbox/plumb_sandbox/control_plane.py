@@ -4,11 +4,9 @@ import secrets
 from collections.abc import Mapping, Sequence
 
 from plumb_sandbox.api import Api
-from plumb_sandbox.binaries import binary
+from plumb_sandbox.binaries import KUBERNETES_VERSION, binary
 from plumb_sandbox.credentials import Credentials
 from plumb_sandbox.host import Host, Process
-
-PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
 # No node lifecycle controller: simulated nodes send no heartbeats.
 _CONTROLLERS = (
@@ -29,14 +27,16 @@ class ControlPlane:
         credentials: Credentials,
         feature_gates: Mapping[str, bool],
         api_server_flags: Sequence[str],
+        kubernetes: str = KUBERNETES_VERSION,
     ) -> None:
+        self._kubernetes = kubernetes
         self._host = host
         self._credentials = credentials
         self._gates = [f"--feature-gates={gate}={on}" for gate, on in feature_gates.items()]
         self._api_server_flags = api_server_flags
-        self._port = host.free_port()
+        self.port = host.free_port()
         self.etcd_url = f"http://127.0.0.1:{host.free_port()}"
-        self.url = f"https://127.0.0.1:{self._port}"
+        self.url = f"https://127.0.0.1:{self.port}"
         self.token = secrets.token_hex(16)
         self.kubeconfig = credentials.kubeconfig("admin", self.url, self.token)
         self.api = Api(self.url, self.token, credentials.client_context())
@@ -67,7 +67,7 @@ class ControlPlane:
             f"--etcd-servers={self.etcd_url}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
-            f"--secure-port={self._port}",
+            f"--secure-port={self.port}",
             f"--tls-cert-file={self._credentials.certificate}",
             f"--tls-private-key-file={key}",
             f"--token-auth-file={tokens}",
@@ -92,7 +92,7 @@ class ControlPlane:
     async def stop_api_server(self) -> None:
         await self._api_server.kill()
 
-    async def start_controllers(self) -> None:
+    async def start_controllers(self, *manager_flags: str) -> None:
         shared = [
             f"--kubeconfig={self.kubeconfig}",
             "--leader-elect=false",
@@ -101,8 +101,10 @@ class ControlPlane:
             "--kube-api-burst=4000",
             *self._gates,
         ]
-        await self._spawn("kube-controller-manager", f"--controllers={_CONTROLLERS}", *shared)
+        await self._spawn(
+            "kube-controller-manager", f"--controllers={_CONTROLLERS}", *shared, *manager_flags
+        )
         await self._spawn("kube-scheduler", *shared)
 
     async def _spawn(self, program: str, *flags: str) -> Process:
-        return self._host.spawn(program, [await binary(program), *flags], _GO_ENV)
+        return self._host.spawn(program, [await binary(program, self._kubernetes), *flags], _GO_ENV)

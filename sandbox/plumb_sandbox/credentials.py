@@ -2,6 +2,7 @@
 
 import base64
 import ssl
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -15,13 +16,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 class Credentials:
     """One self-signed loopback certificate, shared by every server of a sandbox."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, more_addresses: Sequence[str] = ()) -> None:
         self._folder = folder
         self.certificate = folder / "loopback.crt"
         self.key = folder / "loopback.key"
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.Name.from_rfc4514_string("CN=plumb-sandbox")
-        hosts = [x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))]
+        addresses = map(ip_address, ("127.0.0.1", *more_addresses))
+        hosts = [x509.DNSName("localhost"), *map(x509.IPAddress, addresses)]
         now = datetime.now(UTC)
         certificate = (
             x509.CertificateBuilder()

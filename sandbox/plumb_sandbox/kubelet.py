@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -13,6 +13,7 @@ import msgspec
 
 from plumb_sandbox.api import Api, Object
 from plumb_sandbox.errors import ApiError
+from plumb_sandbox.metrics_api import PodUsage
 from plumb_sandbox.pod import RESOURCES, Pod
 from plumb_sandbox.script import Scripts
 from plumb_sandbox.units import amount
@@ -46,6 +47,17 @@ class Kubelet:
 
     def pods(self, namespace: str | None = None) -> Iterable[Pod]:
         return self._by_namespace.get(namespace, ()) if namespace else self._pods.values()
+
+    def usage(self, namespace: str | None) -> Iterator[PodUsage]:
+        now = time.time()
+        for pod in self.pods(namespace):
+            containers = {
+                container.name: container.usage(now)
+                for container in pod.containers
+                if container.started_at is not None and container.behaviour.metrics
+            }
+            if containers:
+                yield PodUsage(pod.namespace, pod.name, pod.labels, containers)
 
     def script(self, namespace: str, pod: str, container: str, settings: Mapping[str, Any]) -> None:
         self._scripts.add(namespace, pod, container, settings)

@@ -2,15 +2,14 @@
 
 import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
 
 from plumb_sandbox.api import Api, Object
-from plumb_sandbox.kubelet import Kubelet
-from plumb_sandbox.pod import Pod
 from plumb_sandbox.selectors import parse_selector
 from plumb_sandbox.units import timestamp
 from plumb_sandbox.waiting import eventually
@@ -21,10 +20,23 @@ _EXTERNAL_METRICS = {"cpu_usage": "cpu", "memory_usage": "memory"}
 _SERVICE = {"namespace": "kube-system", "name": "sandbox-metrics"}
 
 
-async def register_aggregated(api: Api, port: int, *api_versions: str) -> None:
+class PodUsage(NamedTuple):
+    namespace: str
+    name: str
+    labels: Mapping[str, str]
+    containers: Mapping[str, tuple[int, int]]  # millicores and bytes
+    measured_at: float | None = None  # by default, when it is read
+
+
+# The pods of one namespace, or of all.
+UsageReader = Callable[[str | None], Iterable[PodUsage]]
+
+
+async def register_aggregated(
+    api: Api, port: int, *api_versions: str, address: str = "127.0.0.1"
+) -> None:
     """Have the API server pass these APIs on to a port of this machine, and wait until it does."""
-    service = {"type": "ExternalName", "externalName": "localhost"}
-    await api.create({"apiVersion": "v1", "kind": "Service", "metadata": _SERVICE, "spec": service})
+    await api.create_all(*_service(address, port))
     for served in api_versions:
         group, version = served.split("/")
         await api.create(
@@ -46,11 +58,36 @@ async def register_aggregated(api: Api, port: int, *api_versions: str) -> None:
         await eventually(partial(api.request, "GET", f"/apis/{served}"), what=served)
 
 
+def _service(address: str, port: int) -> list[Object]:
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": _SERVICE}
+    if address == "127.0.0.1":  # No endpoint may be a loopback address.
+        return [{**service, "spec": {"type": "ExternalName", "externalName": "localhost"}}]
+    ports = [{"name": "https", "port": port}]
+    owner = {"kubernetes.io/service-name": _SERVICE["name"]}
+    # The API server follows Endpoints up to Kubernetes 1.33, and EndpointSlices from 1.34.
+    return [
+        {**service, "spec": {"ports": ports}},
+        {
+            **service,
+            "kind": "Endpoints",
+            "subsets": [{"addresses": [{"ip": address}], "ports": ports}],
+        },
+        {
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {**_SERVICE, "labels": owner},
+            "addressType": "IPv4",
+            "endpoints": [{"addresses": [address], "conditions": {"ready": True}}],
+            "ports": ports,
+        },
+    ]
+
+
 class MetricsApi:
     """Set `down` to answer 503, or `clock` to choose the samples' timestamps."""
 
-    def __init__(self, kubelet: Kubelet) -> None:
-        self._kubelet = kubelet
+    def __init__(self, usage: UsageReader) -> None:
+        self._usage = usage
         self.down = False
         self.clock: Callable[[], float] = time.time
         app = web.Application()
@@ -74,10 +111,10 @@ class MetricsApi:
     def restore(self) -> None:
         self.down, self.clock = False, time.time
 
-    async def start(self, api: Api, port: int, tls: ssl.SSLContext) -> None:
+    async def start(self, api: Api, address: str, port: int, tls: ssl.SSLContext) -> None:
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", port, ssl_context=tls).start()
-        await register_aggregated(api, port, _RESOURCE_API, _EXTERNAL_API)
+        await web.TCPSite(self._runner, address, port, ssl_context=tls).start()
+        await register_aggregated(api, port, _RESOURCE_API, _EXTERNAL_API, address=address)
 
     async def close(self) -> None:
         await self._runner.cleanup()
@@ -124,32 +161,25 @@ class MetricsApi:
     def _samples(self, request: web.Request) -> Iterator[Object]:
         if self.down:
             raise web.HTTPServiceUnavailable(text="the metrics API is down")
-        # Fractions of a second make every read a new sample, however short the reader's interval.
-        now, stamp = time.time(), timestamp(self.clock(), micro=True)
-        for pod in self._kubelet.pods(request.match_info.get("namespace")):
-            if containers := list(_usage(pod, now)):
-                yield {
-                    "metadata": {
-                        "name": pod.name,
-                        "namespace": pod.namespace,
-                        "labels": pod.labels,
-                    },
-                    "timestamp": stamp,
-                    "window": "15s",
-                    "containers": containers,
-                }
-
-
-def _usage(pod: Pod, now: float) -> Iterator[Object]:
-    for container in pod.containers:
-        if container.started_at is not None and container.behaviour.metrics:
-            cpu, memory = container.usage(now)
-            # In metrics-server's spellings.
-            usage = {
-                "cpu": f"{cpu * 10**6}n",
-                "memory": str(memory) if memory % 1024 else f"{memory // 1024}Ki",
+        now = self.clock()
+        for pod in self._usage(request.match_info.get("namespace")):
+            yield {
+                "metadata": {"name": pod.name, "namespace": pod.namespace, "labels": pod.labels},
+                # Fractions of a second make every read of a simulated pod a new sample.
+                "timestamp": timestamp(pod.measured_at or now, micro=True),
+                "window": "15s",
+                "containers": [
+                    {"name": name, "usage": _as_metrics_server_spells(*used)}
+                    for name, used in pod.containers.items()
+                ],
             }
-            yield {"name": container.name, "usage": usage}
+
+
+def _as_metrics_server_spells(millicores: int, memory: int) -> Object:
+    return {
+        "cpu": f"{millicores * 10**6}n",
+        "memory": str(memory) if memory % 1024 else f"{memory // 1024}Ki",
+    }
 
 
 def _selector(request: web.Request) -> Callable[[Mapping[str, str]], bool]:

@@ -25,7 +25,7 @@ Curve = float | Callable[[float], float]
 
 
 class Prometheus:
-    """`scrape` maps job names to loopback ports; `rules` are rule groups."""
+    """`scrape` maps job names to loopback ports; `jobs` are whole scrape configs."""
 
     process: Process
 
@@ -34,6 +34,7 @@ class Prometheus:
         host: Host,
         *,
         scrape: Mapping[str, Sequence[int]] | None = None,
+        jobs: Sequence[Object] = (),
         rules: Sequence[Object] = (),
         basic_auth: bool = False,
     ) -> None:
@@ -51,7 +52,8 @@ class Prometheus:
                     "static_configs": [{"targets": [f"127.0.0.1:{p}" for p in ports]}],
                 }
                 for job, ports in (scrape or {}).items()
-            ],
+            ]
+            + list(jobs),
         }
         users = {USERNAME: _PASSWORD_HASH} if basic_auth else {}
         for name, content in (

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from plumb_sandbox.api import Api
-from plumb_sandbox.binaries import binary
-from plumb_sandbox.control_plane import PROGRAMS, ControlPlane
+from plumb_sandbox.binaries import CONTROL_PLANE, KUBERNETES_VERSION, binary
+from plumb_sandbox.control_plane import ControlPlane
 from plumb_sandbox.crds import definitions, install_crd
 from plumb_sandbox.credentials import Credentials
 from plumb_sandbox.errors import SandboxError
 from plumb_sandbox.host import Host
 from plumb_sandbox.kubelet import Kubelet
-from plumb_sandbox.metrics_api import MetricsApi
+from plumb_sandbox.metrics_api import MetricsApi, UsageReader
 from plumb_sandbox.nodes import DEFAULT_NODES, Node
 from plumb_sandbox.service import Service
 
@@ -31,6 +31,8 @@ class Sandbox:
     kubeconfig: Path
     kubelet: Kubelet
     metrics: MetricsApi
+    # For a subclass whose nodes are real: where they reach this machine.
+    _addresses: Sequence[str] = ()
 
     def __init__(
         self,
@@ -39,7 +41,9 @@ class Sandbox:
         without_crds: Collection[str] = (),
         feature_gates: Mapping[str, bool] | None = None,
         api_server_flags: Sequence[str] = (),
+        kubernetes: str = KUBERNETES_VERSION,
     ) -> None:
+        self.kubernetes = kubernetes
         self._nodes = nodes
         self._without_crds = set(without_crds)
         self._feature_gates = feature_gates or {}
@@ -47,8 +51,8 @@ class Sandbox:
         self.cleanup = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        for program in PROGRAMS:
-            await binary(program)
+        for program in CONTROL_PLANE:
+            await binary(program, self.kubernetes)
         try:
             await self._start()
         except BaseException:
@@ -62,23 +66,21 @@ class Sandbox:
     async def _start(self) -> None:
         self.host = Host()
         self.cleanup.callback(self.host.close)
-        self.credentials = Credentials(self.host.folder)
+        self.credentials = Credentials(self.host.folder, self._addresses)
         plane = self.control_plane = ControlPlane(
-            self.host, self.credentials, self._feature_gates, self._api_server_flags
+            self.host,
+            self.credentials,
+            self._feature_gates,
+            self._api_server_flags,
+            self.kubernetes,
         )
         self.api, self.kubeconfig = plane.api, plane.kubeconfig
         self.cleanup.push_async_callback(self.api.close)
         await plane.start_etcd()
         await plane.start_api_server()
-
-        self.kubelet = Kubelet(self.api)
-        self.cleanup.push_async_callback(cancel, asyncio.create_task(self.kubelet.run()))
-        self.metrics = MetricsApi(self.kubelet)
-        self.cleanup.push_async_callback(self.metrics.close)
         await asyncio.gather(
-            self.metrics.start(self.api, self.host.free_port(), self.credentials.server_context()),
+            self._start_nodes(),
             self.create_namespace("default"),
-            *(self.add_node(node) for node in self._nodes),
             *(
                 install_crd(self.api, crd)
                 for crd in definitions()
@@ -86,7 +88,23 @@ class Sandbox:
             ),
         )
         # Last, so that the garbage collector and quota controller know the CRDs from the start.
-        await plane.start_controllers()
+        await plane.start_controllers(*self._manager_flags())
+
+    async def _start_nodes(self) -> None:
+        self.kubelet = Kubelet(self.api)
+        self.cleanup.push_async_callback(cancel, asyncio.create_task(self.kubelet.run()))
+        await asyncio.gather(
+            self._start_metrics(self.kubelet.usage, "127.0.0.1"), *map(self.add_node, self._nodes)
+        )
+
+    async def _start_metrics(self, usage: UsageReader, address: str) -> None:
+        self.metrics = MetricsApi(usage)
+        self.cleanup.push_async_callback(self.metrics.close)
+        tls = self.credentials.server_context()
+        await self.metrics.start(self.api, address, self.host.free_port(), tls)
+
+    def _manager_flags(self) -> Sequence[str]:
+        return ()
 
     async def create_namespace(self, name: str, **metadata: Mapping[str, str]) -> str:
         """A namespace that admits pods at once. `metadata` is `labels` or `annotations`."""
