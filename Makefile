@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test deflake bench lint format reference constraints clean
+.PHONY: demo test test-node deflake bench lint format reference constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/plumb demo
@@ -12,10 +12,15 @@ demo: $(INSTALLED)
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
 
+# KUBERNETES=1.33 chooses the version, and TESTS some of the tests; see docs/real-node.md.
+TESTS ?= tests/e2e/node
+test-node: $(INSTALLED)
+	$(BIN)/python -m tests.e2e.node.vm $(TESTS)
+
 # Repeats the suite, with its modules in a new order each time, until a test fails.
 deflake: $(INSTALLED)
 	while $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --verbose \
-		$$(find tests -name 'test_*.py' | sort -R); do :; done; false
+		$$(find tests -name 'test_*.py' -not -path '*/node/*' | sort -R); do :; done; false
 
 # PEER names a folder with upstream's three executables; see docs/performance.md.
 bench: $(INSTALLED)

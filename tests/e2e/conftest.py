@@ -146,19 +146,24 @@ async def pod_watch(api):
     await cancel(running)
 
 
+@pytest.fixture(scope="module")
+def stage_class():
+    return Stage
+
+
 @pytest.fixture
-def stage(sandbox, namespace, pod_watch):
-    return Stage(sandbox, namespace, pod_watch)
+def stage(stage_class, sandbox, namespace, pod_watch):
+    return stage_class(sandbox, namespace, pod_watch)
 
 
 @pytest.fixture(scope="module")
-async def scenarios(request, sandbox, new_namespace, pod_watch, updater):
+async def scenarios(request, stage_class, sandbox, new_namespace, pod_watch, updater):
     """Start every selected `concurrent` test of the module."""
 
     async def play(item):
         namespace = await new_namespace(item.name.removeprefix("test_"))
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        await item.function.scenario(Stage(sandbox, namespace, pod_watch, updater), **params)
+        await item.function.scenario(stage_class(sandbox, namespace, pod_watch, updater), **params)
 
     tasks = {
         item.nodeid: asyncio.create_task(play(item))

@@ -51,6 +51,8 @@ class PodWatch:
 class Stage:
     """A workload named "app" and its VPA."""
 
+    patience = 150  # seconds
+
     def __init__(self, sandbox, namespace, watch, updater=None):
         self.sandbox, self.api, self.namespace = sandbox, sandbox.api, namespace
         self.updater = updater
@@ -84,10 +86,14 @@ class Stage:
         ]
         return sorted(each.get("requests", {}).get(resource, "") for each in found)
 
+    def prepared(self, manifest):
+        """A pod or workload with whatever the node needs to run it."""
+        return manifest
+
     async def deploy(self, kind="Deployment", *, ready=True, replicas=3, **options):
         self.kind = kind
         workload = manifests.workload(kind, self.namespace, replicas=replicas, **options)
-        created = await self.api.create(workload)
+        created = await self.api.create(self.prepared(workload))
         if kind == "CronJob":
             await self.api.create(manifests.job_of(created))
         await self.adopt(replicas, ready=ready)
@@ -133,7 +139,8 @@ class Stage:
         self.sandbox.script(self.namespace, pod, **settings)
 
     async def until(self, probe, holds=bool):
-        return await eventually(probe, holds, timeout=150, what=f"a state of {self.namespace}")
+        what = f"a state of {self.namespace}"
+        return await eventually(probe, holds, timeout=self.patience, what=what)
 
     async def sized(self, *expected, **which):
         await self.until(lambda: self.requests(**which), lambda now: now == sorted(expected))
