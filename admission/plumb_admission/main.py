@@ -7,6 +7,7 @@ import structlog
 from plumb_admission.flags import AdmissionFlags
 from plumb_admission.owner_lookups import OwnerLookups
 from plumb_admission.registration import Registration
+from plumb_admission.resize_support import follow_resize_support
 from plumb_admission.reviewer import Reviewer
 from plumb_admission.routes import create_app
 from plumb_admission.server import serving
@@ -47,7 +48,10 @@ async def serve(service: Service[AdmissionFlags]) -> None:
     namespace = flags.vpa_object_namespace
     extra = [Informer(client, store, namespace) for store in sizing.own_stores]
     extra += fit_informers(client, sizing.fit, namespace)
-    async with background(registration.informer.run()), service.watching(extra) as informers:
+    async with (
+        background(registration.informer.run(), follow_resize_support(client, sizing)),
+        service.watching(extra) as informers,
+    ):
 
         def problem() -> str:
             current = informers.current and registration.informer.current

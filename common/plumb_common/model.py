@@ -164,11 +164,7 @@ class Autoscaler(Record):
     @property
     def acts(self) -> bool:
         """Whether it may change pods, rather than only recommend."""
-        return (
-            self.mode is not UpdateMode.OFF
-            or self.boost is not None
-            or any(policy.boost for policy in self.policies)
-        )
+        return self.mode is not UpdateMode.OFF or self.boosts
 
     def policy_for(self, container: str) -> ContainerPolicy:
         """Return the first policy with that name, else the last `*`. Policies never merge."""
@@ -179,6 +175,10 @@ class Autoscaler(Record):
             if policy.container == ANY_CONTAINER:
                 fallback = policy
         return fallback
+
+    @property
+    def boosts(self) -> bool:
+        return self.boost is not None or any(policy.boost for policy in self.policies)
 
     def boost_for(self, container: str) -> StartupBoost | None:
         policy = self.policy_for(container)

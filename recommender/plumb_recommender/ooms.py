@@ -40,7 +40,7 @@ class OomResponder:
         self._wake = asyncio.Event()
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new and (kills := tuple(kills_in(new, old))):
+        if new and (kills := tuple(kills_in(new, old, possible_too=True))):
             self._report(new, kills)
 
     def eviction_changed(self, old: Eviction | None, new: Eviction | None) -> None:

@@ -88,15 +88,17 @@ class Shop:
             self.fleet.histories.adaptive.end_pass()
         return self
 
-    def oom(self, pod="app-0", *, ago=0):
+    def oom(self, pod="app-0", *, ago=0, ran_for=None, **ending):
         """Kill a pod's container `app`, and return how many kills were counted."""
         self.now += 1
         old = self.cluster.pods.get(NAMESPACE, pod)
-        run = {"reason": "OOMKilled", "finishedAt": format_time(self.now - ago)}
+        run = {"reason": "OOMKilled", "finishedAt": format_time(self.now - ago)} | ending
+        if ran_for is not None:
+            run["startedAt"] = format_time(self.now - ago - ran_for)
         status = {"name": "app", "lastState": {"terminated": run}}
         new = self._pod(pod, old.uid, containerStatuses=[status])
         self.cluster.pods.put(new)
-        self.tracked.unlearnt += tuple(kills_in(new, old))
+        self.tracked.unlearnt += tuple(kills_in(new, old, possible_too=True))
         return self.learn()
 
     def learn(self):

@@ -8,26 +8,17 @@ import msgspec
 import structlog
 
 from plumb_common.kube.client import Client
+from plumb_common.kube.discovery import DISCOVERY_INTERVAL, serves_resize
 from plumb_common.kube.errors import ApiError
 from plumb_common.objects.lease import LEASES, Lease
-from plumb_common.objects.meta import Wire, group_path
 from plumb_common.runtime.common_flags import own_namespace
-from plumb_common.times import MINUTE, epoch
+from plumb_common.times import epoch
 from plumb_updater.flags import UpdaterFlags
 
 log = structlog.get_logger()
 
 _LONGEST_POLL = 10.0
 _POLL_WHILE_MISSING = 1.0
-_DISCOVERY_INTERVAL = 5 * MINUTE
-
-
-class _ApiResource(Wire):
-    name: str
-
-
-class _Discovery(Wire):
-    resources: tuple[_ApiResource, ...]
 
 
 class Prerequisites:
@@ -49,10 +40,8 @@ class Prerequisites:
     async def refresh(self) -> None:
         try:
             if time.monotonic() >= self._next_discovery:
-                body = await self._client.get(group_path("v1"), urgent=True)
-                offered = msgspec.json.decode(body, type=_Discovery).resources
-                self.can_resize = _ApiResource("pods/resize") in offered
-                self._next_discovery = time.monotonic() + _DISCOVERY_INTERVAL
+                self.can_resize = await serves_resize(self._client)
+                self._next_discovery = time.monotonic() + DISCOVERY_INTERVAL
             if self._flags.use_admission_controller_status:
                 self._renewed = await self._read_lease()
         except (ApiError, ValueError) as error:

@@ -20,9 +20,9 @@ from plumb_common.times import DAY, MINUTE
 from plumb_recommender.flags import RecommenderFlags
 from plumb_recommender.model.estimator import TARGET, estimate, finish, recent_peaks
 from plumb_recommender.model.history import Histories
-from plumb_recommender.model.kills import Evidence, kills_in
+from plumb_recommender.model.kill_evidence import add_kill
+from plumb_recommender.model.kills import kills_in
 from plumb_recommender.model.parameters import Parameters
-from plumb_recommender.model.repeat_kills import repeat_base
 from plumb_recommender.model.table import Floats, indices
 from plumb_recommender.model.tuning import Tuning, tune, wants_whole_cores
 from plumb_recommender.prometheus.flags import PrometheusFlags
@@ -126,13 +126,11 @@ class Past:
         self, histories: Histories, subject: Subject, slots: Mapping[tuple[Subject, str, str], int]
     ) -> None:
         for pod in (*subject.other_pods, *subject.pods):
-            for kill in kills_in(pod):
+            for kill in kills_in(pod, possible_too=True):
                 slot = slots.get((subject, pod.name, kill.container))
                 if slot is not None and kill.time >= self.times[0]:
-                    is_request = kill.evidence is Evidence.REQUEST
-                    time = min(kill.time, self._now)
-                    repeat = repeat_base(kill, self._autoscaler(subject), self._cluster)
-                    histories.add_oom(slot, time, kill.memory, repeat=repeat, is_request=is_request)
+                    autoscaler = self._autoscaler(subject)
+                    add_kill(histories, slot, kill, autoscaler, self._cluster, self._now)
 
     def _recommend(self, histories: Histories, by_key: Mapping[_Key, int]) -> None:
         rows = indices(list(by_key.values()))

@@ -20,7 +20,7 @@ RESIZED_WHILE_DOWN = "status.plumb.autoscaling/resized-while-down"
 
 _MENDED_IN = (1, 37)
 # A status lags, so a container that has only just started may be dead by the time a resize lands.
-_STAYS_UP_AFTER = MINUTE
+_STAYS_UP_AFTER = 2 * MINUTE
 
 
 class _Note(Wire):

@@ -1,12 +1,13 @@
 """The parts of a pod that sizing, budgets and OOM detection need."""
 
+import math
 from collections.abc import Mapping
 from enum import StrEnum
 
 from plumb_common.objects.meta import EMPTY, OwnerReference, Record, Wire
 from plumb_common.objects.selectors import NodeSelectorTerm
 from plumb_common.objects.ties import NO_TIES, Ties
-from plumb_common.quantity import Amounts
+from plumb_common.quantity import CPU, MEMORY, Amounts
 
 
 class Resources(Record):
@@ -30,6 +31,7 @@ class Container(Record):
     index: int = 0  # within spec.containers or spec.initContainers
     restarts_on_resize: tuple[str, ...] = ()  # resources whose resizePolicy is RestartContainer
     has_claims: bool = False  # under `resources`, beside requests and limits
+    earliest_probe_kill: int | None = None  # seconds from its start; None without such a probe
 
     @property
     def path(self) -> str:
@@ -41,6 +43,12 @@ class Termination(Record):
     started: float | None
     finished: float | None
     container_id: str = ""
+    exit_code: int = 0
+    start_error: str = ""  # the runtime's message, if the container could not be started
+
+    @property
+    def duration(self) -> float:
+        return self.finished - self.started if self.started and self.finished else 0.0
 
     @property
     def oom_killed(self) -> bool:
@@ -122,6 +130,7 @@ class Pod(Record):
     statuses: tuple[ContainerStatus, ...] = ()
     resize_pending: ResizeCondition | None = None
     resize_in_progress: ResizeCondition | None = None
+    windows: bool = False
 
     @property
     def finished(self) -> bool:
@@ -148,4 +157,29 @@ class Pod(Record):
     def resources_in_force(self, container: Container) -> Resources:
         """Return what the kubelet reports, which lags the spec during a resize, else the spec."""
         status = self.status_of(container.name)
-        return status.resources if status and status.resources else container.resources
+        reported = status.resources if status else None
+        if reported is None or reported is container.resources:
+            return container.resources
+        settled = not (self.resize_pending or self.resize_in_progress)
+        return (
+            container.resources
+            if settled and _only_cpu_limit_lags(container, reported)
+            else reported
+        )
+
+
+def _only_cpu_limit_lags(container: Container, reported: Resources) -> bool:
+    """With `cpuCFSQuota: false` a kubelet sets no CPU limit, and keeps reporting the old one."""
+    asked = container.resources
+    return (
+        asked.limits.get(CPU) != reported.limits.get(CPU)
+        and CPU not in container.restarts_on_resize
+        and all(
+            math.ceil(one.get(name, 0)) == math.ceil(other.get(name, 0))
+            for one, other, name in (
+                (asked.requests, reported.requests, CPU),
+                (asked.requests, reported.requests, MEMORY),
+                (asked.limits, reported.limits, MEMORY),
+            )
+        )
+    )

@@ -51,12 +51,20 @@ class _Port(Wire):
     host_port: int = 0
 
 
+class _Probe(Wire):
+    initial_delay_seconds: int = 0
+    period_seconds: int = 10
+    failure_threshold: int = 3
+
+
 class _Container(Wire):
     name: str = ""
     resources: WireResources | None = None
     restart_policy: str = ""
     resize_policy: tuple[_ResizePolicy, ...] = ()
     ports: tuple[_Port, ...] = ()
+    liveness_probe: _Probe | None = None
+    startup_probe: _Probe | None = None
 
 
 class _ClaimSource(Wire):
@@ -79,6 +87,10 @@ class _Affinity(Wire):
     pod_anti_affinity: WirePodAffinity | None = None
 
 
+class _Os(Wire):
+    name: str = ""
+
+
 class WirePodSpec(Wire):
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
@@ -95,10 +107,13 @@ class WirePodSpec(Wire):
     restart_policy: str = "Always"
     resources: WireResources | None = None
     overhead: Quantities = None
+    os: _Os = _Os()
 
 
 class _Run(Wire):
     reason: str = ""
+    message: str = ""
+    exit_code: int = 0
     started_at: datetime | None = None
     finished_at: datetime | None = None
     container_id: str = msgspec.field(default="", name="containerID")
@@ -171,7 +186,17 @@ def _describe(wire: _Container, role: Role, index: int) -> tuple[Any, ...]:
         p.resource_name for p in wire.resize_policy if p.restart_policy == "RestartContainer"
     ]
     amounts, claims = _pairs(wire.resources), bool(wire.resources and wire.resources.claims)
-    return wire.name, amounts, role, index, tuple(restarts), claims
+    return wire.name, amounts, role, index, tuple(restarts), claims, _earliest_probe_kill(wire)
+
+
+def _earliest_probe_kill(wire: _Container) -> int | None:
+    if not (wire.liveness_probe or wire.startup_probe):
+        return None
+    return min(
+        probe.initial_delay_seconds + (probe.failure_threshold - 1) * probe.period_seconds
+        for probe in (wire.liveness_probe, wire.startup_probe)
+        if probe
+    )
 
 
 def to_containers(spec: WirePodSpec) -> tuple[Container, ...]:
@@ -227,7 +252,9 @@ def _ties_and_claims(meta: ObjectMeta, spec: WirePodSpec) -> tuple[Ties, tuple[s
 def _termination(run: _Run | None) -> Termination | None:
     if run is None:
         return None
-    return Termination(run.reason, epoch(run.started_at), epoch(run.finished_at), run.container_id)
+    times = epoch(run.started_at), epoch(run.finished_at)
+    start_error = run.message if run.reason in ("StartError", "ContainerCannotRun") else ""
+    return Termination(run.reason, *times, run.container_id, run.exit_code, start_error)
 
 
 def _container_status(wire: _ContainerStatus) -> ContainerStatus:
@@ -288,6 +315,7 @@ def to_pod(wire: WirePod) -> Pod:
         ),
         resize_pending=_resize_condition(holding.get("PodResizePending")),
         resize_in_progress=_resize_condition(holding.get("PodResizeInProgress")),
+        windows=(spec.os.name or (spec.node_selector or {}).get("kubernetes.io/os")) == "windows",
     )
 
 

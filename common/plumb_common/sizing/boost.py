@@ -2,6 +2,7 @@
 
 import math
 
+from plumb_common.kubelet.boosts import boosts_cannot_end
 from plumb_common.objects.pod import NO_RESOURCES
 from plumb_common.sizing.container import fit_container, release
 from plumb_common.sizing.frame import Frame
@@ -22,8 +23,10 @@ def boost_cpu(problem: Problem, frame: Frame) -> list[str]:
         # Ending the boost would make it start again, without one.
         and slot.resource not in slot.container.restarts_on_resize
     ]
-    # A pod with pod-level resources cannot be resized, so its boost could never end.
-    if not (boosts and constraints.boost_enabled) or problem.pod_level != NO_RESOURCES:
+    if not (boosts and constraints.boost_enabled):
+        return []
+    # These pods cannot be resized, so their boost could never end.
+    if problem.pod.windows or problem.pod_level != NO_RESOURCES or boosts_cannot_end(autoscaler):
         return []
     for slot, _ in boosts:
         name = slot.container.name

@@ -52,6 +52,7 @@ class SizingContext:
         self.limit_ranges = Store(LIMIT_RANGES)
         self.hpas = Store(HPAS)
         self.fit = Fit(cluster, flags)
+        self.can_resize = True  # the cluster serves pods/resize, which ends a boost
         self._max_cpu_boost = flags.max_allowed_cpu_boost
         gates = getattr(flags, "feature_gates", None)
         self._boost_enabled = gates is None or gates.enabled(Gate.CPU_STARTUP_BOOST)
@@ -93,7 +94,7 @@ class SizingContext:
             template=self.cluster.ownership.workload(owner) if owner else None,
             injected=self._yet_to_be_injected(pod, owner) if owner and not pod.uid else (),
             memory_limits_stay="" if replaced else self.why_memory_limits_stay(pod),
-            boost_enabled=self._boost_enabled,
+            boost_enabled=self._boost_enabled and self.can_resize,
             max_cpu_boost=self._max_cpu_boost,
         )
 

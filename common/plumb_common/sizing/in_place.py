@@ -172,6 +172,8 @@ def _present_class(pod: Pod) -> QosClass:
 
 
 def _why_not_resizable(pod: Pod, constraints: Constraints) -> str:
+    if pod.windows:
+        return "a Windows pod cannot be resized"
     if pod.pod_resources.requests or pod.pod_resources.limits:
         return "a pod with pod-level resources cannot be resized"
     if _present_class(pod) is QosClass.BEST_EFFORT:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from plumb_common.capacity.pod_totals import defaulted
+from plumb_common.kubelet.boosts import UNBOOSTED
 from plumb_common.model import Autoscaler, UpdateMode
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.workload import is_built_in
@@ -123,7 +124,8 @@ def _in_place(problem: Problem, unboost: Collection[str] | None) -> Sizing:
         in_place.change_nothing(frames)
     containers = container_sizings(frames)
     problem.declared = declared
-    return Sizing(containers, _remember_declared(problem, containers), refusal, needs_recreation)
+    written = _remember_declared(problem, containers) | ({UNBOOSTED: "true"} if unboosting else {})
+    return Sizing(containers, written, refusal, needs_recreation)
 
 
 def _refusal(frames: list[Frame]) -> str:

@@ -174,7 +174,7 @@ class Fleet:
             member = tracked.members[pod.name] = Member(tracked.key, pod, {})
             named = self._members.setdefault(pod.namespace, {})
             named[pod.name] = (*named.get(pod.name, ()), member)
-            tracked.unlearnt += tuple(kills_in(pod))
+            tracked.unlearnt += tuple(kills_in(pod, possible_too=True))
         member.pod = pod
         for container in pod.long_running_containers:
             slot = member.slots.get(container.name)

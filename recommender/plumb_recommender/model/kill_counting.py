@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from plumb_common.parts import part_of
 from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.kills import Evidence, Kill
-from plumb_recommender.model.repeat_kills import repeat_base
+from plumb_recommender.model.kill_evidence import add_kill
+from plumb_recommender.model.kills import Kill
 from plumb_recommender.model.tracked import History, Tracked
 
 
@@ -28,18 +28,22 @@ def learn_kills(fleet: Fleet, tracked: Tracked, now: float) -> Iterator[tuple[Ki
         own = (
             member.slots.get(kill.container) if member and member.pod.uid == kill.pod.uid else None
         )
-        used = 0 if own is None else fleet.histories.containers["used"][own]
-        if kill.stale_limit and used <= kill.stale_limit:
-            continue  # Nothing shows that the container ever had the memory that it was given.
         slot = fleet.histories.new_slot(history.row) if own is None else own
-        is_request = kill.evidence is Evidence.REQUEST
-        repeat = repeat_base(kill, tracked.autoscaler, fleet.cluster)
-        fleet.histories.add_oom(
-            slot, min(kill.time, now), kill.memory, repeat=repeat, is_request=is_request
+        again = history.state.kills.knows_pod_of(kill)
+        counted = add_kill(
+            fleet.histories,
+            slot,
+            kill,
+            tracked.autoscaler,
+            fleet.cluster,
+            now,
+            pod_died_before=again,
         )
         if own is None:
             fleet.histories.slots.release(slot)
+        if counted is None:
+            continue
         history.state = replace(history.state, kills=history.state.kills.including(kill))
         history.kills += 1
         history.unsaved_kill = tracked.must_publish = True
-        yield kill, history
+        yield counted, history

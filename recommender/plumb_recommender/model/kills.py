@@ -7,9 +7,10 @@ from enum import Enum, auto
 
 import msgspec
 
+from plumb_common.kubelet.oom_kills import OomKill, oom_kill
 from plumb_common.kubelet.pod_cgroup import stale_limit
 from plumb_common.objects.meta import Kind, ObjectMeta, Record, Resource, Wire, decoder
-from plumb_common.objects.pod import Pod, Role
+from plumb_common.objects.pod import Pod
 from plumb_common.quantity import MEMORY, parse_quantity
 
 _MOST_REMEMBERED = 256
@@ -21,6 +22,7 @@ class Evidence(Enum):
     LIMIT = auto()
     REQUEST = auto()  # there was no limit, so the node ran out
     USAGE = auto()  # the kubelet evicted the pod, and said how much it used
+    PEAK = auto()  # or the request; it died far under its limit, so the node ran out
 
 
 class Kill(Record):
@@ -31,6 +33,8 @@ class Kill(Record):
     evidence: Evidence
     request: float = 0
     stale_limit: float = 0  # the pod's limit before a resize that its cgroup may have missed
+    ran_for: float = 0
+    reported: bool = True  # or else the status shows only a SIGKILL
 
 
 def pod_token(uid: str) -> str:
@@ -38,11 +42,11 @@ def pod_token(uid: str) -> str:
     return hashlib.blake2s(uid.encode(), digest_size=5).hexdigest()
 
 
-def kills_in(pod: Pod, before: Pod | None = None) -> Iterator[Kill]:
+def kills_in(pod: Pod, before: Pod | None = None, *, possible_too: bool = False) -> Iterator[Kill]:
     """Yield the OOM kills that a pod's status shows and `before` did not, oldest first."""
     for status in pod.statuses:
         for run in (status.last_terminated, status.terminated):
-            if run is None or not run.oom_killed:
+            if run is None:
                 continue
             # The size that was killed is the one from before: an answer may have been applied.
             sized = before if before and before.uid == pod.uid else pod
@@ -50,7 +54,8 @@ def kills_in(pod: Pod, before: Pod | None = None) -> Iterator[Kill]:
             if earlier and run in (earlier.terminated, earlier.last_terminated):
                 continue
             container = sized.container(status.name)
-            if container is None or container.role is Role.INIT:
+            verdict = oom_kill(pod, container, run) if container else None
+            if not (container and (verdict is OomKill.REPORTED or (verdict and possible_too))):
                 continue
             resources = sized.resources_in_force(container)
             limit = resources.limits.get(MEMORY)
@@ -62,6 +67,8 @@ def kills_in(pod: Pod, before: Pod | None = None) -> Iterator[Kill]:
                 evidence=Evidence.LIMIT if limit else Evidence.REQUEST,
                 request=float(resources.requests.get(MEMORY, 0)),
                 stale_limit=stale_limit(pod, run),
+                ran_for=run.duration,
+                reported=verdict is OomKill.REPORTED,
             )
 
 
@@ -73,6 +80,9 @@ class KillLedger(Wire):
 
     def has(self, kill: Kill) -> bool:
         return kill.time <= max(self.until, self.pods.get(_entry_of(kill), 0))
+
+    def knows_pod_of(self, kill: Kill) -> bool:
+        return _entry_of(kill) in self.pods
 
     def including(self, kill: Kill) -> "KillLedger":
         return self.joined(KillLedger(pods={_entry_of(kill): kill.time}))

@@ -27,7 +27,7 @@ def repeat_base(kill: Kill, autoscaler: Autoscaler, cluster: Cluster) -> float:
         or (ceiling and kill.memory >= ceiling)
     ):
         return kill.memory
-    declared = _declared(kill, cluster)
+    declared = declared_for(kill, cluster)
     limit = float(declared.limits.get(MEMORY, 0))
     if settings.memory_limit_policy.rule is LimitRule.RATIO:
         ratio = float(settings.memory_limit_policy.ratio)
@@ -39,7 +39,7 @@ def repeat_base(kill: Kill, autoscaler: Autoscaler, cluster: Cluster) -> float:
     return max(kill.request, kill.memory / ratio, min(kill.memory, limit))
 
 
-def _declared(kill: Kill, cluster: Cluster) -> Resources:
+def declared_for(kill: Kill, cluster: Cluster) -> Resources:
     pod = kill.pod
     template = cluster.ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
     written = {c.name: c.resources for c in template.containers} if template else {}

@@ -36,7 +36,7 @@ async def shop(sandbox, api, new_namespace, launch_for_module, webhook_lease):
         "guarded": ({}, {"replicas": 2}),
         "single": ({}, {"replicas": 1}),
         "resized": ({"mode": "InPlace"}, {"replicas": 1, "limits": "1/1Gi"}),
-        "killed": ({"mode": "Off"}, {"replicas": 1, "limits": "1/4Gi"}),
+        "killed": ({"mode": "Off"}, {"replicas": 1, "requests": "100m/4Gi", "limits": "1/4Gi"}),
         "learning": ({"mode": "Off", "annotations": adaptive}, {"replicas": 1}),
     }
 

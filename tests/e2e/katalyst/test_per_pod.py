@@ -99,7 +99,7 @@ async def test_an_oom_raises_only_the_shard_that_died(stage, kind):
     def limits():
         return [parse_amount(MEMORY, each) for each in sizes(stage, MEMORY, "limits").values()]
 
-    stage.script(cpu="100m", memory="100Mi")
+    stage.script(cpu="100m", memory="150Mi")
     await deploy(stage, replicas=2, requests=f"{IDLE}/250Mi", limits="/500Mi")
     await per_pod(stage, kind)
     await reports(stage, "PerPodSizes", True, "OwnHistory", kind)

@@ -37,7 +37,9 @@ async def recommender(launch_for_module, faults):
 
 
 async def watched_pod(api, namespace, **options):
-    (pod,) = await cluster.deploy(api, deployment(namespace, **SMALL))
+    (pod,) = await cluster.deploy(
+        api, deployment(namespace, **SMALL, annotations=scripted(memory="600Mi"))
+    )
     await api.create(vpa(namespace, **options))
     await vpa_when(api, namespace, "app", lambda found: found["status"])
     return pod["metadata"]

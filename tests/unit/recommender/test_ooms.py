@@ -3,11 +3,11 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from plumb_common.objects.pod import Container, ContainerStatus, Pod, Resources, Termination
+from plumb_common.objects.pod import Container, ContainerStatus, Pod, Resources, Role, Termination
 from plumb_common.quantity import GI, MI
 from plumb_common.times import DAY, HOUR
 from plumb_recommender.model.kills import EVICTIONS, Evidence, Kill, KillLedger, kills_in
-from tests.support.manifests import container_policy
+from tests.support.manifests import container, container_policy
 from tests.support.recommending import Shop, decoded
 
 AFTER_OOM_AT_1GI = 1555165137
@@ -87,7 +87,7 @@ def test_N44_the_floor_is_not_outvoted_and_decays():
 
 
 def test_N46_a_kill_from_just_before_the_interval_rolled_over_counts():
-    shop = Shop().deploy(limits="/1Gi").use("0/100Mi").use("0/100Mi", step=DAY + 10)
+    shop = Shop().deploy(limits="/1Gi").use("0/600Mi").use("0/600Mi", step=DAY + 10)
     assert shop.oom(ago=36) == 1
     assert shop.recommendation().target["memory"] == AFTER_OOM_AT_1GI
 
@@ -183,3 +183,76 @@ def test_usage_above_the_pods_old_limit_shows_that_the_resize_took_effect():
     shop = resized_while_down().use("0/400Mi")
     assert shop.oom() == 1
     assert shop.recommendation().target["memory"] > 600 * MI
+
+
+def killed_by_the_node(pods=("app-0",)):
+    shop = Shop().deploy(pods, requests="100m/256Mi", limits="/8Gi").use("0/300Mi", steps=5)
+    assert all(shop.oom(pod, ran_for=HOUR) for pod in pods)
+    return shop
+
+
+@pytest.mark.parametrize("pods", [["app-0"], ["app-0", "app-1", "app-2"]])
+def test_a_first_kill_far_under_the_limit_starts_from_usage(pods):
+    recommended = killed_by_the_node(pods).recommendation()
+    assert recommended.lower_bound["memory"] == 400 * MI
+    assert recommended.target["memory"] < 500 * MI
+
+
+@pytest.mark.parametrize("recreated", [False, True])
+def test_a_repeat_points_at_the_limit(recreated):
+    shop = killed_by_the_node()
+    if recreated:
+        shop.deploy(requests="100m/256Mi", limits="/8Gi").resize(requests="100m/470Mi")
+    shop.use("0/300Mi").oom(ran_for=HOUR)
+    assert shop.recommendation().lower_bound["memory"] > 8 * GI
+
+
+def test_a_run_that_died_before_it_was_measured_died_of_its_limit():
+    shop = Shop().deploy(requests="100m/100Mi", limits="/1Gi").use("0/100Mi")
+    shop.now += 30
+    shop.oom(ran_for=2)
+    assert shop.recommendation().target["memory"] == AFTER_OOM_AT_1GI
+
+
+SIGKILL = {"reason": "Error", "exitCode": 137}
+PROBED = {"livenessProbe": {"exec": {"command": ["false"]}}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "usage", "ran_for", "counted"),
+    [
+        ({}, "0/1000Mi", HOUR, 1),
+        ({}, "0/500Mi", HOUR, 0),
+        ({}, "0/500Mi", 2, 0),
+        (PROBED, "0/1000Mi", HOUR, 0),
+        pytest.param(PROBED, "0/1000Mi", 2, 1, id="before-the-probe-could-fail"),
+    ],
+)
+def test_a_bare_sigkill_counts_close_to_the_limit(fields, usage, ran_for, counted):
+    shop = Shop().deploy(containers=[container("app", "/1Gi", "/1Gi", **fields)]).use(usage)
+    assert shop.oom(ran_for=ran_for, **SIGKILL) == counted
+
+
+@pytest.mark.parametrize(("ran_for", "counted"), [(2, 1), (HOUR, 0)])
+def test_a_quick_sigkill_counts_after_an_oom_kill_or_under_a_cut_limit(ran_for, counted):
+    killed = Shop().deploy(limits="/1Gi")
+    killed.oom()
+    cut = Shop().deploy(limits="/1Gi").resize(limits="/300Mi")
+    assert [shop.oom(ran_for=ran_for, **SIGKILL) for shop in (killed, cut)] == [counted] * 2
+
+
+@pytest.mark.parametrize(
+    ("message", "counted"),
+    [("container init was OOM-killed (memory limit too low?)", 1), ("no such file", 0)],
+)
+def test_a_start_error_counts_if_it_blames_memory(message, counted):
+    shop = Shop().deploy(requests="/2Mi", limits="/2Mi")
+    never = "1970-01-01T00:00:00Z"
+    assert shop.oom(reason="StartError", exitCode=128, message=message, startedAt=never) == counted
+
+
+@pytest.mark.parametrize(("role", "kills"), [(Role.SIDECAR, 1), (Role.INIT, 0)])
+def test_a_native_sidecars_kill_counts_and_an_init_containers_does_not(role, kills):
+    pod = killed_pod(GI, terminated=Termination("OOMKilled", 10, 20))
+    pod = replace(pod, containers=(replace(pod.containers[0], role=role),))
+    assert len(list(kills_in(pod))) == kills

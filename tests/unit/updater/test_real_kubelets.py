@@ -8,10 +8,11 @@ from plumb_common.kubelet.pod_cgroup import RESIZED_WHILE_DOWN
 from plumb_common.objects.node import NODES
 from plumb_common.objects.pod import ResizeCondition, Termination
 from plumb_common.quantity import GI, MI
+from plumb_common.sizing.result import Purpose
 from plumb_common.times import DAY, HOUR, MINUTE, format_time
 from plumb_updater.decide import Ledger, Reason, Verb
 from tests.support import records
-from tests.support.manifests import container, recommendation
+from tests.support.manifests import container, container_policy, recommendation
 from tests.support.planning import NOW, World
 
 IPOR, IN_PLACE = "InPlaceOrRecreate", "InPlace"
@@ -259,3 +260,137 @@ def test_a_resize_of_the_running_container_mends_the_cgroup():
     world.now += HOUR
     send(world.autoscale(recommendation(f"/{GI}"), mode=IPOR))
     assert RESIZED_WHILE_DOWN not in world.pod("app-0").annotations
+
+
+@BOTH_MODES
+def test_a_resize_is_done_although_a_kubelet_without_cfs_quota_reports_the_old_cpu_limit(mode):
+    world = World(requests="100m/100Mi", limits="200m/100Mi").autoscale("300m", mode=mode)
+    for _ in range(2):
+        assert send(world) == 2
+        for pod in list(world.cluster.pods):
+            asked = pod.containers[0].resources
+            change_status(
+                world, pod.name, resources=replace(asked, limits={**asked.limits, "cpu": 200})
+            )
+    world.now += DAY
+    assert world.steps() == {}
+    assert world.ledger == Ledger()
+
+
+def test_a_cpu_limit_that_the_kubelet_is_still_working_on_is_not_in_force():
+    world = World(replicas=1, requests="100m", limits="200m")
+    working = ResizeCondition("", "", NOW)
+    asked = records.pod(requests="100m", limits="400m").containers
+    world.change("app-0", containers=asked, resize_in_progress=working)
+    assert world.pod("app-0").resources_in_force(asked[0]).limits["cpu"] == 200
+
+
+LIVENESS = {"livenessProbe": {"exec": {"command": ["false"]}, "failureThreshold": 1}}
+TOO_SMALL = "runc create failed: container init was OOM-killed (memory limit too low?)"
+
+
+@pytest.mark.parametrize(
+    ("ending", "fields", "rescued"),
+    [
+        ({"reason": "Error", "exit_code": 137}, {}, True),
+        ({"reason": "StartError", "start_error": TOO_SMALL}, {}, True),
+        ({"reason": "Error", "exit_code": 137}, LIVENESS, False),
+        ({"reason": "Error", "exit_code": 1}, {}, False),
+        ({"reason": "StartError", "start_error": "no such file"}, {}, False),
+    ],
+)
+def test_a_kill_under_another_name_is_a_rescue(ending, fields, rescued):
+    world = World(replicas=1, containers=[container("app", "/300Mi", "/300Mi", **fields)])
+    die(world, **ending)
+    (verdict,) = world.autoscale("/470Mi", mode=IPOR).plan().verdicts
+    assert verdict.need.rescue is rescued
+
+
+def test_a_bare_sigkill_that_the_recommender_passes_over_changes_nothing():
+    world = World(requests="/300Mi", limits="/300Mi")
+    die(world, reason="Error", exit_code=137)
+    world.autoscale(recommendation("/320Mi", "/200Mi", "/400Mi"), mode=IPOR)
+    assert (world.steps(), reported(world)) == ({}, {})
+
+
+def test_a_bare_sigkill_after_a_resize_while_down_recreates_the_pod():
+    world = resized_while_down(IPOR)
+    die(world, reason="Error", exit_code=137)
+    assert world.steps() == {"app-0": Verb.EVICT}
+
+
+def test_a_kill_by_the_node_raises_the_request_under_a_fixed_limit():
+    world = World(replicas=1, requests="/256Mi", limits="/8Gi")
+    world.oom("app-0")
+    fixed = [container_policy(controlledValues="RequestsOnly")]
+    world.autoscale(recommendation("/470Mi", "/400Mi"), mode=IPOR, policies=fixed)
+    assert world.steps() == {"app-0": Verb.RESIZE}
+
+
+BOOST = {"cpu": {"type": "Factor", "factor": 4}}
+STATIC = 'Resize is infeasible for Guaranteed Pods alongside CPU Manager policy "static"'
+
+
+def cpu_of_a_new_pod(world, **template):
+    pod = records.pod(owner=world.owner, requests="1/1Gi", limits="1/1Gi", **template)
+    sizing = world.sizing.size(pod, world.autoscaler, Purpose.ADMISSION)
+    return sizing.proposed["app"].requests["cpu"]
+
+
+def with_boost(mode=IPOR):
+    world = World(replicas=2, requests="1/1Gi", limits="1/1Gi")
+    return world.autoscale("1/1Gi", mode=mode, startupBoost=BOOST)
+
+
+@pytest.mark.parametrize(
+    ("template", "cpu"),
+    [
+        ({"os": {"name": "linux"}}, 4000),
+        ({"os": {"name": "windows"}}, 1000),
+        ({"nodeSelector": {"kubernetes.io/os": "windows"}}, 1000),
+    ],
+)
+def test_a_windows_pod_gets_no_boost(template, cpu):
+    assert cpu_of_a_new_pod(with_boost(), **template) == cpu
+
+
+def test_no_pod_gets_a_boost_in_a_cluster_without_pods_resize():
+    world = with_boost("Recreate")
+    world.sizing.can_resize = False
+    assert cpu_of_a_new_pod(world) == 1000
+    assert [c.reason for c in world.plan(can_resize=False).conditions] == ["NoResizeSubresource"]
+
+
+def stuck_boosted(mode):
+    world = with_boost(mode)
+    boost = world.sizing.size(world.pod("app-0"), world.autoscaler, Purpose.ADMISSION)
+    world.remove("app-0")
+    name = world.add(boost, created=NOW - HOUR)
+    assert send(world) == 1
+    world.change(name, resize_pending=ResizeCondition("Infeasible", STATIC, NOW))
+    world.ledger = Ledger()
+    return world, name
+
+
+@pytest.mark.parametrize("mode", ["Recreate", IPOR, IN_PLACE])
+def test_a_boost_that_the_node_cannot_end_is_the_last_and_evicts_nothing(mode):
+    world, name = stuck_boosted(mode)
+    world.now += DAY
+    assert world.steps() == {name: Reason.IN_PLACE_UNAVAILABLE}
+    conditions = world.plan().conditions
+    assert [each.reason for each in conditions] == ["NodeCannotResize"]
+
+    world.autoscaler = replace(world.autoscaler, conditions=conditions)
+    world.remove(name)
+    assert cpu_of_a_new_pod(world) == 1000
+    assert world.plan().conditions == conditions
+
+    world.autoscaler = replace(world.autoscaler, boost=None)
+    assert not reported(world)
+
+
+def test_a_pod_that_is_stuck_boosted_is_still_evicted_for_a_reason_of_its_own():
+    world, name = stuck_boosted("Recreate")
+    world.remove("app-1")
+    world.add()
+    assert world.autoscale("1/2Gi", mode="Recreate", startupBoost=BOOST).steps()[name] is Verb.EVICT

@@ -4,6 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from plumb_common.capacity.vacancy import NODES_FULL
 from plumb_common.conditions import Condition, condition
+from plumb_common.kubelet.boosts import (
+    IN_PLACE_UNAVAILABLE,
+    NODE_CANNOT_RESIZE,
+    boosts_cannot_end,
+    is_stuck_boosted,
+)
 from plumb_common.model import Autoscaler
 from plumb_common.ownership import Ownership
 from plumb_updater.decide.backoff import UPDATE_BACKOFF
@@ -14,7 +20,6 @@ from plumb_updater.decide.plan import LASTING, Action, Hold, Reason, Verb, Verdi
 from plumb_updater.decide.situation import Situation
 
 UPDATE_BLOCKED = "UpdateBlocked"
-IN_PLACE_UNAVAILABLE = "InPlaceUnavailable"
 CAPPED_TO_FIT = "CappedToFit"
 HPA_CONFLICT = "HPAConflict"
 OOM_NOT_RESCUED = "OOMNotRescued"
@@ -35,6 +40,10 @@ OWNED_CONDITIONS = (
 )
 
 _MOST_CAUSES = 4
+_BOOST_CANNOT_END = (
+    "A node refused the resize that ends a startup boost, as it does with a static CPU manager, so "
+    "new pods get no boost. To try again, remove startupBoost and add it back"
+)
 
 
 def lost_target(ownership: Ownership, autoscaler: Autoscaler) -> Iterator[Condition]:
@@ -60,10 +69,18 @@ def conditions_for(situation: Situation, verdicts: Sequence[Verdict]) -> Iterato
         first = min(lasting, key=lambda hold: (LASTING.index(hold.reason), -len(hold.message)))
         yield condition(UPDATE_BLOCKED, True, first.reason, first.message)
     unboosting = any(hold.reason is Reason.IN_PLACE_UNAVAILABLE for hold in holds)
-    if not situation.outlook.can_resize and (situation.mode.resizes or unboosting):
+    autoscaler = situation.autoscaler
+    if not situation.outlook.can_resize and (
+        situation.mode.resizes or unboosting or autoscaler.boosts
+    ):
         outcome = "evicted instead" if situation.mode.evicts else "left as they are"
         message = f"{NO_RESIZE_SUBRESOURCE}; running pods are {outcome}"
         yield condition(IN_PLACE_UNAVAILABLE, True, "NoResizeSubresource", message)
+    # The webhook reads this condition, so it outlasts the pods that showed its cause.
+    elif autoscaler.boosts and (
+        boosts_cannot_end(autoscaler) or any(is_stuck_boosted(v.pod) for v in verdicts)
+    ):
+        yield condition(IN_PLACE_UNAVAILABLE, True, NODE_CANNOT_RESIZE, _BOOST_CANNOT_END)
     if caps := situation.proposals.caps:
         yield condition(CAPPED_TO_FIT, True, "CappedByCluster", _listed(caps))
     if kept := situation.proposals.kept_limits:

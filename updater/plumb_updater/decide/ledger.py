@@ -92,7 +92,7 @@ class Ledger:
     def resized(self, pod: Pod, need: Need, now: float) -> None:
         self.resizes[pod.uid].doubted_until = None
         self.refused_resizes.pop(pod.uid, None)
-        if need.rescue and (kills := current_kills(pod, now)):
+        if need.rescue and (kills := current_kills(pod, now, possible_too=True)):
             self.answered_ooms[pod.uid] = max(kill.at for kill in kills)
 
     def resize_refused(self, pod: Pod, cause: Cause, message: str, now: float) -> None:

@@ -8,9 +8,10 @@ from plumb_common.capacity.occupancy import is_stranded
 from plumb_common.capacity.vacancy import nodes_are_full
 from plumb_common.gates import Gate
 from plumb_common.kubelet import memory_limits
+from plumb_common.kubelet.boosts import is_stuck_boosted
 from plumb_common.model import UpdateMode
 from plumb_common.objects.pod import Pod
-from plumb_common.quantity import MEMORY
+from plumb_common.quantity import CPU, MEMORY
 from plumb_common.settings import Granularity
 from plumb_common.sizing.annotations import boost_annotation, boosted_containers
 from plumb_common.sizing.outcome import NEAR_CAP
@@ -66,7 +67,10 @@ def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
 
     age = now - (pod.started or now)
     case.need = need_of(goal.gaps, age, situation.rules) or _over_cap(case)
-    if case.need is None and pod.uid in situation.resizes:
+    if is_stuck_boosted(pod) and not need_of(_unboosted(pod, goal.gaps), age, situation.rules):
+        case.need = None
+        case.hold = Hold(Reason.IN_PLACE_UNAVAILABLE, "The node cannot end the pod's startup boost")
+    elif case.need is None and pod.uid in situation.resizes:
         if stale := need_of(gaps_to_spec(pod, goal.gaps), 0, situation.rules):
             case.need = need_for(goal.gaps, Trigger.STALE_RESIZE, f"once resized, {stale.message}")
     elif case.need is None and pod.started and has_drifted(goal.gaps, situation.rules):
@@ -74,7 +78,7 @@ def examine(situation: Situation, pod: Pod, siblings: Siblings) -> Case:
         case.due_at = pod.started + lifetime
     if in_place:
         _weigh_refused_limit(situation, case, retry_at)
-    if kills := _unanswered_kills(situation, pod):
+    if kills := _unanswered_kills(situation, case):
         _weigh_kills(situation, case, kills)
     if case.need and not _is_held_back_by_plumb(situation, pod):
         case.hold = _hold_by_autoscaler(situation, case.need) or case.hold
@@ -118,13 +122,25 @@ def gaps_to_spec(pod: Pod, gaps: Sequence[Gap]) -> list[Gap]:
     return [g._replace(request=getattr(spec[g.container], g.side).get(g.resource)) for g in gaps]
 
 
+def _unboosted(pod: Pod, gaps: Sequence[Gap]) -> list[Gap]:
+    """Return the gaps that would be left if the end of the boost had taken effect."""
+    pairs = zip(gaps, gaps_to_spec(pod, gaps), strict=True)
+    return [asked if gap.resource == CPU else gap for gap, asked in pairs]
+
+
 def is_sized(pod: Pod, proposals: Proposals, rules: UpdateRules) -> bool:
     """Whether the pod looks as the webhook would have made it."""
     return bool(boosted_containers(pod)) or not has_drifted(proposals.replacement(pod).gaps, rules)
 
 
-def _unanswered_kills(situation: Situation, pod: Pod) -> list[Kill]:
-    kills = current_kills(pod, situation.now)
+def _unanswered_kills(situation: Situation, case: Case) -> list[Kill]:
+    pod = case.pod
+    # Only the recommender has the evidence about a bare SIGKILL, and answers it with more memory.
+    kills = [
+        kill
+        for kill in current_kills(pod, situation.now, possible_too=True)
+        if kill.reported or kill.by_stale_limit or (case.need and kill.helped_by(case.goal.size))
+    ]
     if not kills:
         return kills
     # A resize answers a kill only once it has taken effect.

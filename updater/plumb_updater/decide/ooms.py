@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from plumb_common.kubelet.oom_kills import OomKill, oom_kill
 from plumb_common.kubelet.pod_cgroup import stale_limit
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Pod, Resources
@@ -29,6 +30,7 @@ class Kill:
     ran_for: float
     resources: Resources
     by_stale_limit: bool  # the pod's cgroup may not have followed a resize
+    reported: bool  # or else the status shows only a SIGKILL
 
     @property
     def current_until(self) -> float:
@@ -38,22 +40,33 @@ class Kill:
     def helped_by(self, size: Size) -> bool:
         return _memory(size.get(self.container, self.resources)) > _memory(self.resources)
 
+    def keeps_its_limit(self, size: Size) -> bool:
+        return _memory(size.get(self.container, self.resources)) >= _memory(self.resources)
+
 
 def _memory(resources: Resources) -> Amount:
     return resources.limits.get(MEMORY) or resources.requests.get(MEMORY, 0)
 
 
-def current_kills(pod: Pod, now: float) -> list[Kill]:
+def current_kills(pod: Pod, now: float, *, possible_too: bool = False) -> list[Kill]:
     kills = []
     for status in pod.statuses:
         last = status.last_run
-        if not (last and last.oom_killed and last.finished):
+        if not (last and last.finished and (container := pod.container(status.name))):
             continue
-        container = pod.container(status.name)
-        if container and (status.running_since is None or now - last.finished < _CURRENT_FOR):
-            ran_for = last.finished - (last.started or last.finished)
-            resources, stale = pod.resources_in_force(container), bool(stale_limit(pod, last))
-            kills.append(Kill(status.name, last.finished, ran_for, resources, stale))
+        verdict = oom_kill(pod, container, last)
+        counts = verdict is OomKill.REPORTED or (verdict and possible_too)
+        if counts and (status.running_since is None or now - last.finished < _CURRENT_FOR):
+            kills.append(
+                Kill(
+                    status.name,
+                    last.finished,
+                    last.duration,
+                    pod.resources_in_force(container),
+                    by_stale_limit=bool(stale_limit(pod, last)),
+                    reported=verdict is OomKill.REPORTED,
+                )
+            )
     return kills
 
 
@@ -89,15 +102,15 @@ def wait_for_recommender(
         fatal = _memory(kill.resources)
         message = "A container was OOM-killed and the recommender has yet to raise its memory"
         outside = autoscaler.katalyst and autoscaler.katalyst.outside_recommender
-        if outside and _memory(size.get(kill.container, kill.resources)) >= fatal:
+        if outside and kill.keeps_its_limit(size):
             continue  # It may never look at kills, so only a cut in memory waits for it.
+        # After a repeated kill, or one by the node, the raised request can be far below the limit.
+        request = kill.resources.requests.get(MEMORY) or fatal
+        raised = recommended.lower_bound.get(MEMORY, 0) >= int(_RAISED * request)
         if kill.helped_by(size):
-            # A repeated kill raises the request, which can stay far below the fatal limit.
-            least = recommended.lower_bound.get(MEMORY, 0)
-            request = kill.resources.requests.get(MEMORY) or fatal
-            learnt = wanted >= _RAISED * fatal or least >= int(_RAISED * request)
+            learnt = raised or wanted >= _RAISED * fatal
             if not learnt and now < kill.at + _TIME_TO_LEARN:
                 return Hold(Reason.OOM_NOT_LEARNT, message, until=kill.at + _TIME_TO_LEARN)
-        elif wanted <= fatal:
+        elif wanted <= fatal and not (raised and kill.keeps_its_limit(size)):
             return Hold(Reason.OOM_NOT_LEARNT, message)
     return None

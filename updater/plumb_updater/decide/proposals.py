@@ -63,6 +63,7 @@ class Proposals:
             pod.owner,
             pod.node if resident_key(pod) else bool(pod.node),
             pod.unschedulable,
+            bool(pod.resize_pending or pod.resize_in_progress),
             self._context.why_memory_limits_stay(pod),
             () if pod.node else pod.claims,
             id(self._autoscaler.recommendation_for(pod)),
