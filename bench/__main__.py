@@ -82,6 +82,11 @@ def _parser() -> argparse.ArgumentParser:
         if run is compare.compare:
             meaning = "folder with upstream's recommender, updater and admission-controller"
             command.add_argument("--peer-bin", type=_peer_folder, help=meaning)
+        if run is scale.scale:
+            meaning = "the recommender with one algorithm, or another service (default all)"
+            command.add_argument(
+                "--only", nargs="+", choices=scale.RUNS, default=scale.RUNS, help=meaning
+            )
     return parser
 
 

@@ -17,9 +17,10 @@ from plumb_sandbox import Object, Service, eventually
 
 _PROBE_PAUSE = 0.05
 _LONGEST_RUN = 900
+RUNS = ("classic", "adaptive", "updater", "webhook")
 
 
-async def scale(workloads: int, passes: int, interval: float) -> Object:
+async def scale(workloads: int, passes: int, interval: float, only: list[str]) -> Object:
     population, results = Population(workloads), {}
     for name, role, flags in (
         ("classic", "recommender", [f"--recommender-interval={interval}s"]),
@@ -31,6 +32,8 @@ async def scale(workloads: int, passes: int, interval: float) -> Object:
         ("updater", "updater", [f"--updater-interval={interval}s"]),
         ("webhook", "webhook", []),
     ):
+        if name not in only:
+            continue
         replay = Replay(population, adaptive=name == "adaptive")
         async with asyncio.timeout(_LONGEST_RUN), replayed_cluster(replay) as site:
             service = await start_service(site, role, *REPLAY_FLAGS[role], *flags)
