@@ -51,11 +51,9 @@ class Checkpoints:
         self._schedule = schedule
 
     async def load(self, batch: Sequence[Tracked]) -> None:
-        """Restore histories. After a failure, a second call restores none of them twice."""
+        """Restore histories. No call restores one twice, after a failure or beside another."""
         for resource in (CHECKPOINT, USAGE_HISTORY):
             await self._load(batch, resource)
-        for tracked in batch:
-            tracked.restored = True
 
     async def _load(self, batch: Sequence[Tracked], resource: Resource) -> None:
         wanted: dict[tuple[str, str], Tracked] = {}
@@ -66,7 +64,7 @@ class Checkpoints:
         async for body in self._bodies(resource, list(wanted)):
             entry = CHECKPOINT_ENTRIES.decode(body)
             owner = wanted.get((entry.namespace, entry.name))
-            if owner and entry.owner == owner.key:
+            if owner and entry.owner == owner.key and self._fleet.holds(owner):
                 holder = self._fleet.part(owner, entry.part)
                 if not self._fleet.history(holder, entry.container).checkpoint:
                     self._restore(holder, entry, body)

@@ -2,15 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import structlog
 
+from plumb_common.kube.errors import ApiError
 from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
 from plumb_common.runtime.tasks import Pacer
+from plumb_common.times import HOUR
 from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.kill_counting import learn_kills
 from plumb_recommender.model.kills import Eviction, Kill, kills_in
@@ -23,6 +27,10 @@ from plumb_recommender.writer import Write, Writer
 
 log = structlog.get_logger()
 
+_READERS = 4
+# At a start, older kills wait their turn: there may be thousands, and each costs requests.
+_RECENT = HOUR
+
 
 class OomResponder:
     def __init__(
@@ -31,11 +39,15 @@ class OomResponder:
         schedule: Schedule,
         writer: Writer,
         served: Callable[[Ref], Autoscaler | None],
+        restore: Callable[[Sequence[Tracked]], Awaitable[None]],
     ) -> None:
+        """`restore` reads autoscalers' checkpoints."""
         self._advice, self._fleet = advice, advice.fleet
         self._schedule = schedule
         self._writer = writer
         self._served = served
+        self._restore = restore
+        self._unrestored: asyncio.LifoQueue[Tracked] = asyncio.LifoQueue()  # the latest kill first
         self._waiting: set[Tracked] = set()
         self._wake = asyncio.Event()
 
@@ -55,19 +67,45 @@ class OomResponder:
     def notice(self, tracked: Tracked, kills: Sequence[Kill] = ()) -> None:
         """Have these kills answered, with any that already wait."""
         tracked.unlearnt += tuple(kills)
-        self._waiting.add(tracked)
-        self._wake.set()
+        if tracked.restored:
+            self._waiting.add(tracked)
+            self._wake.set()
+        else:
+            self._unrestored.put_nowait(tracked)
 
-    async def run(self) -> None:
+    async def find_recent_kills(self, evictions: Iterable[Eviction]) -> None:
+        """Notice the kills that the caches showed before this replica began to lead."""
+        for eviction in evictions:
+            self.eviction_changed(None, eviction)
+        since, pacer = time.time() - _RECENT, Pacer()
+        recent: list[Kill] = []
+        for pod in list(self._fleet.cluster.pods):
+            recent += (kill for kill in kills_in(pod, possible_too=True) if kill.time > since)
+            await pacer.breathe()
+        for kill in sorted(recent, key=lambda kill: kill.time):
+            self._report(kill.pod, ())  # Reading the autoscaler's pods finds the kill again.
+
+    def loops(self) -> list[Coroutine[Any, Any, None]]:
+        return [self._answer_waiting(), *(self._restore_ahead() for _ in range(_READERS))]
+
+    async def _answer_waiting(self) -> None:
         while True:
             await self._wake.wait()
             self._wake.clear()
             pacer = Pacer()
             while self._waiting:
-                # One that is still loading is noticed again when that is done.
-                if (tracked := self._waiting.pop()).loaded:
+                if (tracked := self._waiting.pop()).restored:
                     self._answer(tracked)
                 await pacer.breathe()
+
+    async def _restore_ahead(self) -> None:
+        """Read a killed workload's checkpoints first: all of a large cluster's take a minute."""
+        while True:
+            tracked = await self._unrestored.get()
+            with suppress(ApiError):  # The reading of all checkpoints retries, and reports it.
+                await self._restore([tracked])
+            if tracked.restored:
+                self.notice(tracked)
 
     def learn(self, tracked: Tracked) -> None:
         for kill, history in learn_kills(self._fleet, tracked, time.time()):

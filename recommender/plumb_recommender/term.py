@@ -65,7 +65,9 @@ class Term:
         )
         self._statuses = Statuses(client, self._advice, self._schedule, problem_with)
         self._writer = Writer(self._perform, flags.update_worker_count)
-        self._ooms = OomResponder(self._advice, self._schedule, self._writer, self._served)
+        self._ooms = OomResponder(
+            self._advice, self._schedule, self._writer, self._served, self._restore
+        )
         self._usage = (
             ExternalMetrics(client, flags)
             if flags.use_external_metrics
@@ -89,14 +91,13 @@ class Term:
             undo.callback(telemetry.count_objects, ())
             self._changed.update(autoscaler.key for autoscaler in self._cluster.autoscalers())
             try:
-                async with background(*self._writer.loops(), self._ooms.run()):
+                async with background(*self._writer.loops(), *self._ooms.loops()):
+                    await self._ooms.find_recent_kills(self._evictions)
                     await self._adopt()
                     # Spare the collector from walking every history again and again.
                     gc.collect()
                     gc.freeze()
                     undo.callback(gc.unfreeze)
-                    for eviction in self._evictions:
-                        self._ooms.eviction_changed(None, eviction)
                     backfill = [self._backfill.run()] if self._backfill else []
                     async with background(
                         self._answer_changes(), self._collect_garbage(), *backfill
@@ -230,8 +231,9 @@ class Term:
     async def _adopt(self) -> list[Tracked]:
         """Take on new autoscalers and let go of others. Return the changed ones that remain."""
         keys, self._changed = self._changed, set()
-        kept, leaving = [], []
+        kept, leaving, pacer = [], [], Pacer()
         for key in keys:
+            await pacer.breathe()
             tracked = self._fleet.tracked.get(key)
             if autoscaler := self._served(key):
                 kept.append(tracked or self._fleet.track(autoscaler))
@@ -241,18 +243,22 @@ class Term:
         await self._save(handed_over, self._flags.checkpoints_timeout)
         for tracked in leaving:
             self._fleet.forget(tracked)
-        new = [tracked for tracked in kept if not tracked.restored]
         try:
-            await self._checkpoints.load(new)
+            await self._restore(kept)
         except ApiError as error:
             log.warning("Cannot load checkpoints; their autoscalers wait", error=str(error))
-            self._changed.update(tracked.key for tracked in new)
-        else:
-            if self._backfill:
-                for tracked in new:
-                    self._backfill.ask_for(tracked)
+            self._changed.update(tracked.key for tracked in kept if not tracked.restored)
         await self._sync(kept)
         return kept
+
+    async def _restore(self, autoscalers: Sequence[Tracked]) -> None:
+        """Read the checkpoints of those that are new. Raises ApiError."""
+        await self._checkpoints.load([tracked for tracked in autoscalers if not tracked.restored])
+        for tracked in autoscalers:
+            if not tracked.restored and self._fleet.holds(tracked):
+                tracked.restored = True
+                if self._backfill:
+                    self._backfill.ask_for(tracked)
 
 
 async def _batches(autoscalers: Sequence[Tracked]) -> AsyncIterator[list[Tracked]]:

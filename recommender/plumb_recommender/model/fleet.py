@@ -49,6 +49,10 @@ class Fleet:
         self.tracked[key] = Tracked(key, autoscaler, self.cluster.settings_of(autoscaler))
         return self.tracked[key]
 
+    def holds(self, tracked: Tracked) -> bool:
+        """False once it has been forgotten, as it may be during any await."""
+        return self.tracked.get(tracked.key) is tracked
+
     def part(self, tracked: Tracked, name: str) -> Tracked:
         if name == SHARED:
             return tracked

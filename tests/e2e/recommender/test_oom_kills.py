@@ -14,6 +14,7 @@ from tests.support.recommender import (
     amounts,
     condition_of,
     memory_target_becomes,
+    old_checkpoint,
     saved_status,
     vpa_when,
 )
@@ -111,6 +112,37 @@ async def test_N45_a_kill_counts_once_through_a_relist_errors_and_a_crash(
 
     sandbox.oom_kill(namespace, pod["name"])
     await eventually(lambda: counted(recommender, namespace) == 2)
+
+
+async def test_kills_are_answered_while_other_checkpoints_are_still_being_read(
+    api, sandbox, new_namespace, recommender, faults, request
+):
+    request.addfinalizer(faults.clear)
+    await recommender.stop()
+    slow, before, after = [await new_namespace(name) for name in ("slow", "before", "after")]
+    pods = {}
+    for namespace in (slow, before, after):
+        (pods[namespace],) = await cluster.deploy(api, deployment(namespace, **SMALL))
+        await api.create_all(vpa(namespace), old_checkpoint(namespace, "app", memoryHistogram={}))
+    sandbox.oom_kill(before, name := pods[before]["metadata"]["name"])
+    await eventually(
+        lambda: api.get("Pod", name, before),
+        lambda found: cluster.container_status(found)["restartCount"],
+    )
+
+    faults.hang(method="GET", path=f"/{slow}/verticalpodautoscalercheckpoints/")
+    await recommender.start()
+    await memory_target_becomes(api, before, "app", AFTER_OOM_AT_1GI)
+    sandbox.oom_kill(after, pods[after]["metadata"]["name"])
+    await memory_target_becomes(api, after, "app", AFTER_OOM_AT_1GI)
+    assert await recommender.passes() == 0
+
+    faults.clear()
+    await eventually(recommender.passes)
+    await recommender.restart()
+    await eventually(recommender.passes)
+    assert counted(recommender, before) == counted(recommender, after) == 1
+    assert 11520 <= (await saved_status(api, after, "app-app"))["totalSamplesCount"] < 11530
 
 
 async def test_a_kill_counts_although_its_pod_is_deleted_at_once(
