@@ -52,7 +52,7 @@ def try_headrooms(trace: Trace, mode: UpdateMode, price: float) -> list[dict[str
     copies = Trace.of_rows(names, np.tile(trace.times, count), np.tile(trace.usage, (count, 1)))
     replay = Replay(copies, RecommendingSettings(Algorithm.ADAPTIVE), mode)
     caution = np.repeat(HEADROOMS, len(trace.workloads))
-    replay.advice.fleet.histories.tuning["caution"][: len(caution)] = caution
+    replay.recommendations.cluster_state.histories.tuning["caution"][: len(caution)] = caution
     with (
         patch.object(cpu, "PRICES", scaled(cpu.PRICES)),
         patch.object(memory, "PRICES", scaled(memory.PRICES)),

@@ -9,8 +9,8 @@ import numpy as np
 from bench.profiles import CPU_NOISE, MEMORY_NOISE, PROFILES, profile_of
 from plumb_recommender.model.adaptive.learner import Learner
 from plumb_recommender.model.adaptive.state import STEPS_PER_DAY
-from plumb_recommender.model.checkpoint import STATE_ANNOTATION, State
-from plumb_recommender.model.kills import pod_token
+from plumb_recommender.model.checkpoint.format import STATE_ANNOTATION, State
+from plumb_recommender.model.oom.kills import pod_token
 from plumb_recommender.model.table import Floats, Table
 
 _DAY = 86400

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from plumb_common.conditions import Condition
 from plumb_common.objects.meta import EMPTY, OwnerReference, Record, Ref, Resource
 from plumb_common.objects.pod import Pod
-from plumb_common.parts import has_heir, part_of
+from plumb_common.parts import has_stable_identity, part_of
 from plumb_common.quantity import RESOURCES
 
 DEFAULT_RECOMMENDER = "default"
@@ -187,7 +187,7 @@ class Autoscaler(Record):
     def recommendation_for(self, pod: Pod, *, successor: bool = False) -> Recommendation:
         """Return what applies to the pod, or to the one that would replace it."""
         part = None
-        if self.parts and (not successor or has_heir(pod)):
+        if self.parts and (not successor or has_stable_identity(pod)):
             part = self.parts.get(pod.name) or self.parts.get(part_of(pod))
         if self.katalyst and not self.katalyst.as_group:
             return part.own if part else EMPTY

@@ -23,7 +23,7 @@ def part_of(pod: Pod) -> str:
     return _NODE + node if node else pod.name
 
 
-def has_heir(pod: Pod) -> bool:
+def has_stable_identity(pod: Pod) -> bool:
     """Whether the pod's replacement will be the same part."""
     return pod.owner is not None and pod.owner.kind in ("StatefulSet", "DaemonSet")
 

@@ -13,8 +13,7 @@ from plumb_common.kube.client import JSON_PATCH, Client
 from plumb_common.kube.errors import ApiError, MissingCrdError
 from plumb_common.objects.meta import Resource
 from plumb_common.runtime.tasks import Pacer
-from plumb_recommender.model.catalogue import Catalogue
-from plumb_recommender.model.checkpoint import (
+from plumb_recommender.model.checkpoint.format import (
     CHECKPOINT,
     CHECKPOINT_ENTRIES,
     STATE_ANNOTATION,
@@ -24,11 +23,12 @@ from plumb_recommender.model.checkpoint import (
     encode_checkpoint,
     resource_for,
 )
-from plumb_recommender.model.expiry import expired_containers, expired_parts
-from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.resumption import load_checkpoint, state_of
-from plumb_recommender.model.schedule import Schedule
-from plumb_recommender.model.tracked import History, Tracked
+from plumb_recommender.model.checkpoint.index import CheckpointIndex
+from plumb_recommender.model.publish.schedule import Schedule
+from plumb_recommender.model.state.cluster_state import ClusterState
+from plumb_recommender.model.state.expiry import expired_containers, expired_parts
+from plumb_recommender.model.state.restore import load_checkpoint, state_of
+from plumb_recommender.model.state.vpa_state import History, VpaState
 
 log = structlog.get_logger()
 
@@ -39,34 +39,34 @@ class Checkpoints:
     def __init__(
         self,
         client: Client,
-        catalogue: Catalogue,
-        fleet: Fleet,
+        checkpoint_index: CheckpointIndex,
+        cluster_state: ClusterState,
         schedule: Schedule,
         flags: tuple[str, ...] = (),
     ):
         self._client = client
         self._flags = flags
-        self._catalogue = catalogue
-        self._fleet = fleet
+        self._checkpoint_index = checkpoint_index
+        self._cluster_state = cluster_state
         self._schedule = schedule
 
-    async def load(self, batch: Sequence[Tracked]) -> None:
+    async def load(self, batch: Sequence[VpaState]) -> None:
         """Restore histories. No call restores one twice, after a failure or beside another."""
         for resource in (CHECKPOINT, USAGE_HISTORY):
             await self._load(batch, resource)
 
-    async def _load(self, batch: Sequence[Tracked], resource: Resource) -> None:
-        wanted: dict[tuple[str, str], Tracked] = {}
-        for tracked in batch:
-            names = self._catalogue.names_for(tracked.key, resource)
-            wanted |= {(tracked.key.namespace, name): tracked for name in names}
+    async def _load(self, batch: Sequence[VpaState], resource: Resource) -> None:
+        wanted: dict[tuple[str, str], VpaState] = {}
+        for vpa in batch:
+            names = self._checkpoint_index.names_for(vpa.key, resource)
+            wanted |= {(vpa.key.namespace, name): vpa for name in names}
         pacer = Pacer()
         async for body in self._bodies(resource, list(wanted)):
             entry = CHECKPOINT_ENTRIES.decode(body)
             owner = wanted.get((entry.namespace, entry.name))
-            if owner and entry.owner == owner.key and self._fleet.holds(owner):
-                holder = self._fleet.part(owner, entry.part)
-                if not self._fleet.history(holder, entry.container).checkpoint:
+            if owner and entry.owner == owner.key and self._cluster_state.holds(owner):
+                holder = self._cluster_state.part(owner, entry.part)
+                if not self._cluster_state.history(holder, entry.container).checkpoint:
                     self._restore(holder, entry, body)
             await pacer.breathe()
 
@@ -85,10 +85,12 @@ class Checkpoints:
             for item in page.items or ():
                 yield item
 
-    def _restore(self, tracked: Tracked, entry: CheckpointEntry, body: bytes | msgspec.Raw) -> None:
-        history = self._fleet.history(tracked, entry.container)
+    def _restore(self, vpa: VpaState, entry: CheckpointEntry, body: bytes | msgspec.Raw) -> None:
+        history = self._cluster_state.history(vpa, entry.container)
         try:
-            checkpoint = load_checkpoint(self._fleet.histories, history, entry, body, time.time())
+            checkpoint = load_checkpoint(
+                self._cluster_state.histories, history, entry, body, time.time()
+            )
         except ValueError as error:
             fields = {"namespace": entry.namespace, "name": entry.name, "error": str(error)}
             log.warning("Cannot read a checkpoint; its history starts again", **fields)
@@ -96,42 +98,42 @@ class Checkpoints:
         if checkpoint:
             self._schedule.saved(history, checkpoint.history.sample_count, checkpoint.updated)
 
-    async def save(self, tracked: Tracked, container: str, *, urgent: bool) -> bool:
+    async def save(self, vpa: VpaState, container: str, *, urgent: bool) -> bool:
         """Return whether there was still a history to save."""
-        history = tracked.histories.get(container)
+        history = vpa.histories.get(container)
         if history is None:
             return False
         if history.checkpoint:
-            entry = self._entry_of(tracked, history)
+            entry = self._entry_of(vpa, history)
             try:
                 return await self._write(
-                    tracked, container, history.checkpoint, entry, urgent, new=False
+                    vpa, container, history.checkpoint, entry, urgent, new=False
                 )
             except ApiError as error:
                 # It is gone, or no longer as we knew it.
                 if not (error.not_found or error.status == HTTPStatus.UNPROCESSABLE_ENTITY):
                     raise
-        resource = _resource_of(tracked)
-        for name in checkpoint_names(tracked.key.name, container, tracked.key.kind, tracked.part):
+        resource = _resource_of(vpa)
+        for name in checkpoint_names(vpa.key.name, container, vpa.key.kind, vpa.part):
             try:
-                return await self._write(tracked, container, name, None, urgent, new=True)
+                return await self._write(vpa, container, name, None, urgent, new=True)
             except ApiError as error:
                 if error.not_found and resource is USAGE_HISTORY:
                     raise MissingCrdError(resource.kind) from error
                 if not error.conflict:
                     raise
-            body = await self._client.get(resource.path(tracked.key.namespace, name), urgent=urgent)
+            body = await self._client.get(resource.path(vpa.key.namespace, name), urgent=urgent)
             entry = CHECKPOINT_ENTRIES.decode(body)
-            if tracked.histories.get(container) is not history:
+            if vpa.histories.get(container) is not history:
                 return False
-            if _is_of(entry, tracked) and entry.container == container:
-                self._restore(tracked, entry, body)
-                return await self._write(tracked, container, name, entry, urgent, new=False)
+            if _is_of(entry, vpa) and entry.container == container:
+                self._restore(vpa, entry, body)
+                return await self._write(vpa, container, name, entry, urgent, new=False)
         raise ApiError(HTTPStatus.CONFLICT, "other checkpoints have every name this one could take")
 
     async def _write(
         self,
-        tracked: Tracked,
+        vpa: VpaState,
         container: str,
         name: str,
         entry: CheckpointEntry | None,
@@ -139,41 +141,43 @@ class Checkpoints:
         *,
         new: bool,
     ) -> bool:
-        history, now = tracked.histories.get(container), time.time()
+        history, now = vpa.histories.get(container), time.time()
         if history is None:
             return False
-        snapshot, kills = self._fleet.histories.snapshot(history.row), history.kills
-        state = replace(state_of(self._fleet.histories, tracked, container), flags=self._flags)
-        resource, (namespace, kind, owner) = _resource_of(tracked), tracked.key
-        body = encode_checkpoint(name, owner, container, snapshot, state, now, kind, tracked.part)
+        snapshot, kills = self._cluster_state.histories.snapshot(history.row), history.kills
+        state = replace(state_of(self._cluster_state.histories, vpa, container), flags=self._flags)
+        resource, (namespace, kind, owner) = _resource_of(vpa), vpa.key
+        body = encode_checkpoint(name, owner, container, snapshot, state, now, kind, vpa.part)
         if new:
             await self._client.request("POST", resource.path(namespace), body, urgent=urgent)
         else:
             patch = _patch(body, annotated=entry is None or entry.annotated)
             path = resource.path(namespace, name)
             await self._client.request("PATCH", path, patch, content_type=JSON_PATCH, urgent=urgent)
-        if tracked.histories.get(container) is history:
+        if vpa.histories.get(container) is history:
             history.checkpoint, history.unsaved_kill = name, history.kills != kills
             self._schedule.saved(history, snapshot.sample_count, now)
         return True
 
     async def collect_garbage(self) -> None:
         """Delete the checkpoints of autoscalers that are gone, and of what has long left them."""
-        cluster, pacer = self._fleet.cluster, Pacer()
+        cluster, pacer = self._cluster_state.cluster, Pacer()
         doomed: list[CheckpointEntry] = []
-        for tracked in list(self._fleet.tracked.values()):
-            for part in expired_parts(self._fleet.histories, tracked, time.time()):
+        for vpa in list(self._cluster_state.vpas.values()):
+            for part in expired_parts(self._cluster_state.histories, vpa, time.time()):
                 for history in part.histories.values():
                     doomed += self._entries_of(part, history)
-                self._fleet.drop_part(tracked, part.part)
-            for holder in tracked.with_parts:
-                for container in expired_containers(self._fleet.histories, holder, time.time()):
+                self._cluster_state.drop_part(vpa, part.part)
+            for holder in vpa.with_parts:
+                for container in expired_containers(
+                    self._cluster_state.histories, holder, time.time()
+                ):
                     doomed += self._entries_of(holder, holder.histories[container])
-                    self._fleet.drop_history(holder, container)
+                    self._cluster_state.drop_history(holder, container)
             await pacer.breathe()
         orphans = [
             entry
-            for store in self._catalogue.stores.values()
+            for store in self._checkpoint_index.stores.values()
             for entry in store
             if cluster.scope.includes(entry.namespace)
             and entry.kind in cluster.autoscaler_stores  # A later release may know more kinds.
@@ -184,19 +188,19 @@ class Checkpoints:
         for entry in orphans:
             await self._delete(entry, unless_owned=True)
 
-    def _entry_of(self, tracked: Tracked, history: History) -> CheckpointEntry | None:
-        store = self._catalogue.stores[_resource_of(tracked)]
-        return store.get(tracked.key.namespace, history.checkpoint)
+    def _entry_of(self, vpa: VpaState, history: History) -> CheckpointEntry | None:
+        store = self._checkpoint_index.stores[_resource_of(vpa)]
+        return store.get(vpa.key.namespace, history.checkpoint)
 
-    def _entries_of(self, tracked: Tracked, history: History) -> list[CheckpointEntry]:
-        entry = self._entry_of(tracked, history)
-        return [entry] if entry and _is_of(entry, tracked) else []
+    def _entries_of(self, vpa: VpaState, history: History) -> list[CheckpointEntry]:
+        entry = self._entry_of(vpa, history)
+        return [entry] if entry and _is_of(entry, vpa) else []
 
     async def _delete(self, entry: CheckpointEntry, *, unless_owned: bool) -> None:
         fields = {"namespace": entry.namespace, "name": entry.name}
         try:
             # The cache may lag, and leaves out an autoscaler that it cannot read.
-            resource = self._fleet.cluster.autoscaler_stores[entry.kind].kind.resource
+            resource = self._cluster_state.cluster.autoscaler_stores[entry.kind].kind.resource
             owner = resource.path(entry.namespace, entry.autoscaler)
             if unless_owned and entry.autoscaler and await self._client.get_if_exists(owner):
                 return
@@ -210,12 +214,12 @@ class Checkpoints:
             log.info("Deleted a checkpoint", **fields)
 
 
-def _resource_of(tracked: Tracked) -> Resource:
-    return resource_for(tracked.key.kind, tracked.part)
+def _resource_of(vpa: VpaState) -> Resource:
+    return resource_for(vpa.key.kind, vpa.part)
 
 
-def _is_of(entry: CheckpointEntry, tracked: Tracked) -> bool:
-    return entry.owner == tracked.key and entry.part == tracked.part
+def _is_of(entry: CheckpointEntry, vpa: VpaState) -> bool:
+    return entry.owner == vpa.key and entry.part == vpa.part
 
 
 def _patch(body: dict[str, Any], *, annotated: bool) -> list[dict[str, Any]]:

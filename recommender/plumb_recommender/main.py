@@ -9,20 +9,23 @@ from plumb_common.runtime.service import Service, run_as_leader, run_service
 from plumb_common.runtime.tasks import background
 from plumb_common.store import Store
 from plumb_recommender.flags import RecommenderFlags
-from plumb_recommender.model.catalogue import Catalogue
-from plumb_recommender.model.kills import EVICTIONS, EVICTIONS_SELECTOR
+from plumb_recommender.model.checkpoint.index import CheckpointIndex
+from plumb_recommender.model.oom.kills import EVICTIONS, EVICTIONS_SELECTOR
 from plumb_recommender.namespaces.keeper import Keeper
+from plumb_recommender.recommender import Recommender
 from plumb_recommender.relay import Relay
-from plumb_recommender.term import Term
 
 
 async def serve(service: Service[RecommenderFlags]) -> None:
     client, namespace = service.client, service.flags.vpa_object_namespace
     shard = service.flags.scope.shard
-    catalogue, evictions = Catalogue(), Store(EVICTIONS)
+    checkpoint_index, evictions = CheckpointIndex(), Store(EVICTIONS)
     vparecs = Store(VPARECS, optional=True)
     extra: tuple[Informer[Any], ...] = (
-        *(Informer(client, store, namespace, shard=shard) for store in catalogue.stores.values()),
+        *(
+            Informer(client, store, namespace, shard=shard)
+            for store in checkpoint_index.stores.values()
+        ),
         Informer(client, vparecs, namespace, shard=shard),
         Informer(client, evictions, namespace, EVICTIONS_SELECTOR, shard),
     )
@@ -34,7 +37,7 @@ async def serve(service: Service[RecommenderFlags]) -> None:
             relay = Relay(client, service.cluster, vparecs, service.flags.recommender_interval)
             duties = [Keeper(client, service.cluster).run(), relay.run()]
         async with background(*duties):
-            await Term(service, catalogue, evictions).run()
+            await Recommender(service, checkpoint_index, evictions).run()
 
     async with service.watching(extra, shard):
         await run_as_leader(service, lead)

@@ -15,13 +15,13 @@ from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
 from plumb_common.runtime.tasks import Pacer
 from plumb_common.times import HOUR
-from plumb_recommender.model.advice import Advice
-from plumb_recommender.model.kill_counting import learn_kills
-from plumb_recommender.model.kills import Eviction, Kill, kills_in
-from plumb_recommender.model.samples import Samples
-from plumb_recommender.model.schedule import Schedule
+from plumb_recommender.model.oom.kills import ContainerKill, EvictionEvent, kills_in
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.publish.schedule import Schedule
+from plumb_recommender.model.state.oom_counting import learn_kills
+from plumb_recommender.model.state.samples import Samples
+from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.model.table import indices
-from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.telemetry.quality import observe_samples
 from plumb_recommender.writer import Write, Writer
 
@@ -35,51 +35,51 @@ _RECENT = HOUR
 class OomResponder:
     def __init__(
         self,
-        advice: Advice,
+        recommendations: Recommendations,
         schedule: Schedule,
         writer: Writer,
         served: Callable[[Ref], Autoscaler | None],
-        restore: Callable[[Sequence[Tracked]], Awaitable[None]],
+        restore: Callable[[Sequence[VpaState]], Awaitable[None]],
     ) -> None:
         """`restore` reads autoscalers' checkpoints."""
-        self._advice, self._fleet = advice, advice.fleet
+        self._recommendations, self._cluster_state = recommendations, recommendations.cluster_state
         self._schedule = schedule
         self._writer = writer
         self._served = served
         self._restore = restore
-        self._unrestored: asyncio.LifoQueue[Tracked] = asyncio.LifoQueue()  # the latest kill first
-        self._waiting: set[Tracked] = set()
+        self._unrestored: asyncio.LifoQueue[VpaState] = asyncio.LifoQueue()  # the latest kill first
+        self._waiting: set[VpaState] = set()
         self._wake = asyncio.Event()
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and (kills := tuple(kills_in(new, old, possible_too=True))):
             self._report(new, kills)
 
-    def eviction_changed(self, old: Eviction | None, new: Eviction | None) -> None:
+    def eviction_changed(self, old: EvictionEvent | None, new: EvictionEvent | None) -> None:
         if new is None or not new.memory_usage:
             return
-        if pod := self._fleet.cluster.pods.get(new.namespace, new.pod_name):
+        if pod := self._cluster_state.cluster.pods.get(new.namespace, new.pod_name):
             self._report(pod, new.kills(pod))
         else:  # Until the next pass, a deleted pod is still a member.
-            for member in self._fleet.members_named(new.namespace, new.pod_name):
-                self.notice(self._fleet.tracked[member.autoscaler], new.kills(member.pod))
+            for member in self._cluster_state.members_named(new.namespace, new.pod_name):
+                self.notice(self._cluster_state.vpas[member.autoscaler], new.kills(member.pod))
 
-    def notice(self, tracked: Tracked, kills: Sequence[Kill] = ()) -> None:
+    def notice(self, vpa: VpaState, kills: Sequence[ContainerKill] = ()) -> None:
         """Have these kills answered, with any that already wait."""
-        tracked.unlearnt += tuple(kills)
-        if tracked.restored:
-            self._waiting.add(tracked)
+        vpa.pending_ooms += tuple(kills)
+        if vpa.restored:
+            self._waiting.add(vpa)
             self._wake.set()
         else:
-            self._unrestored.put_nowait(tracked)
+            self._unrestored.put_nowait(vpa)
 
-    async def find_recent_kills(self, evictions: Iterable[Eviction]) -> None:
+    async def find_recent_kills(self, evictions: Iterable[EvictionEvent]) -> None:
         """Notice the kills that the caches showed before this replica began to lead."""
         for eviction in evictions:
             self.eviction_changed(None, eviction)
         since, pacer = time.time() - _RECENT, Pacer()
-        recent: list[Kill] = []
-        for pod in list(self._fleet.cluster.pods):
+        recent: list[ContainerKill] = []
+        for pod in list(self._cluster_state.cluster.pods):
             recent += (kill for kill in kills_in(pod, possible_too=True) if kill.time > since)
             await pacer.breathe()
         for kill in sorted(recent, key=lambda kill: kill.time):
@@ -94,48 +94,50 @@ class OomResponder:
             self._wake.clear()
             pacer = Pacer()
             while self._waiting:
-                if (tracked := self._waiting.pop()).restored:
-                    self._answer(tracked)
+                if (vpa := self._waiting.pop()).restored:
+                    self._answer(vpa)
                 await pacer.breathe()
 
     async def _restore_ahead(self) -> None:
         """Read a killed workload's checkpoints first: all of a large cluster's take a minute."""
         while True:
-            tracked = await self._unrestored.get()
+            vpa = await self._unrestored.get()
             with suppress(ApiError):  # The reading of all checkpoints retries, and reports it.
-                await self._restore([tracked])
-            if tracked.restored:
-                self.notice(tracked)
+                await self._restore([vpa])
+            if vpa.restored:
+                self.notice(vpa)
 
-    def learn(self, tracked: Tracked) -> None:
-        for kill, history in learn_kills(self._fleet, tracked, time.time()):
+    def learn(self, vpa: VpaState) -> None:
+        for kill, history in learn_kills(self._cluster_state, vpa, time.time()):
             sample = Samples(indices([history.row]), np.array([[np.nan, kill.memory]]))
-            observe_samples(self._advice, sample, is_oom=True)
+            observe_samples(self._recommendations, sample, is_oom=True)
             log.info(
                 "Counted an OOM",
-                autoscaler=str(tracked.key),
+                autoscaler=str(vpa.key),
                 pod=kill.pod.name,
                 container=kill.container,
                 memory=int(kill.memory),
                 evidence=kill.evidence.name.lower(),
             )
 
-    def _answer(self, tracked: Tracked) -> None:
-        self._fleet.sync(tracked)
-        self.learn(tracked)
+    def _answer(self, vpa: VpaState) -> None:
+        self._cluster_state.sync(vpa)
+        self.learn(vpa)
         unsaved = [
             Write(holder, container)
-            for holder in tracked.with_parts
+            for holder in vpa.with_parts
             for container, history in holder.histories.items()
             if history.unsaved_kill
         ]
         if unsaved:
             self._writer.urgently(unsaved)
-            if any(self._schedule.review([tracked], time.time())):
-                self._writer.urgently([Write(tracked)])
+            if any(self._schedule.review([vpa], time.time())):
+                self._writer.urgently([Write(vpa)])
 
-    def _report(self, pod: Pod, kills: Sequence[Kill]) -> None:
-        for autoscaler in self._fleet.cluster.ownership.autoscalers_above(pod):
+    def _report(self, pod: Pod, kills: Sequence[ContainerKill]) -> None:
+        for autoscaler in self._cluster_state.cluster.ownership.autoscalers_above(pod):
             if self._served(autoscaler.key):
-                tracked = self._fleet.tracked.get(autoscaler.key) or self._fleet.track(autoscaler)
-                self.notice(tracked, kills)
+                vpa = self._cluster_state.vpas.get(autoscaler.key) or self._cluster_state.track(
+                    autoscaler
+                )
+                self.notice(vpa, kills)

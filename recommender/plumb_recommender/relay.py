@@ -19,15 +19,15 @@ from plumb_common.objects.vparec import VPAREC, VPARECS, Offers, Vparec
 from plumb_common.quantity import QuantityError
 from plumb_common.runtime.tasks import Pacer, background, wait_for_event
 from plumb_common.store import Store
-from plumb_recommender.model.conditions import NO_PODS
-from plumb_recommender.model.katalyst import (
+from plumb_recommender.model.katalyst.retention import retention_patch
+from plumb_recommender.model.katalyst.status import (
     echo_of,
     offers_in,
     offers_of,
     ownership_problem,
     status_of,
 )
-from plumb_recommender.model.retention import retention_patch
+from plumb_recommender.model.publish.conditions import NO_PODS
 from plumb_recommender.telemetry.service import WRITES
 
 log = structlog.get_logger()

@@ -16,10 +16,10 @@ from plumb_common.objects.vpa import (
     recommendation_json,
 )
 from plumb_common.parts import SHARED
-from plumb_recommender.model.advice import Advice
-from plumb_recommender.model.conditions import conditions_of, owned_of
-from plumb_recommender.model.schedule import Schedule
-from plumb_recommender.model.tracked import StatusWrite, Tracked
+from plumb_recommender.model.publish.conditions import conditions_of, owned_of
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.publish.schedule import Schedule
+from plumb_recommender.model.state.vpa_state import StatusWrite, VpaState
 from plumb_recommender.telemetry.quality import observe_change
 from plumb_recommender.telemetry.service import RECOMMENDATION_LATENCY
 
@@ -30,27 +30,35 @@ _LONGEST_CACHE_LAG = 2.0
 
 class Statuses:
     def __init__(
-        self, client: Client, advice: Advice, schedule: Schedule, problem_with: Callable[[Ref], str]
+        self,
+        client: Client,
+        recommendations: Recommendations,
+        schedule: Schedule,
+        problem_with: Callable[[Ref], str],
     ) -> None:
         self._client = client
-        self._advice = advice
+        self._recommendations = recommendations
         self._schedule = schedule
         self._problem_with = problem_with
 
-    async def publish(self, tracked: Tracked, *, urgent: bool) -> bool:
+    async def publish(self, vpa: VpaState, *, urgent: bool) -> bool:
         """Write the current advice. Return whether there was anything to write."""
-        autoscaler, last, now = tracked.autoscaler, tracked.last_write, time.time()
+        autoscaler, last, now = vpa.autoscaler, vpa.last_write, time.time()
         unseen = last and last.replaced_version == autoscaler.resource_version
-        if last and unseen and now - last.time < _LONGEST_CACHE_LAG and not tracked.must_publish:
+        if last and unseen and now - last.time < _LONGEST_CACHE_LAG and not vpa.must_publish:
             return False  # The cache has yet to show the last write.
         # A review of one autoscaler costs many times its share of a batch, so the last one stands.
-        if not (self._schedule.is_known_due(tracked) or any(self._schedule.review([tracked], now))):
+        if not (self._schedule.is_known_due(vpa) or any(self._schedule.review([vpa], now))):
             return False
-        kills = _kills(tracked)
-        kind = self._advice.fleet.cluster.autoscaler_stores[tracked.key.kind].kind
-        recommendation = {} if tracked.is_observed else self._advice.recommendation(tracked)
-        sizes = {p.part: own for p in tracked.shown if (own := self._advice.recommendation(p))}
-        conditions = conditions_of(self._advice, tracked, self._problem_with)
+        kills = _kills(vpa)
+        kind = self._recommendations.cluster_state.cluster.autoscaler_stores[vpa.key.kind].kind
+        recommendation = {} if vpa.is_observed else self._recommendations.recommendation(vpa)
+        sizes = {
+            p.part: own
+            for p in vpa.published_parts
+            if (own := self._recommendations.recommendation(p))
+        }
+        conditions = conditions_of(self._recommendations, vpa, self._problem_with)
         fields = {}
         if autoscaler.katalyst is None:  # A kvpa's lists are the relay's to write.
             fields = {
@@ -67,14 +75,14 @@ class Statuses:
         await write_status(self._client, kind, latest, owned, conditions, fields, urgent=urgent)
 
         now = time.time()
-        tracked.last_write = StatusWrite(now, autoscaler.generation, autoscaler.resource_version)
+        vpa.last_write = StatusWrite(now, autoscaler.generation, autoscaler.resource_version)
         # A kill or a setting that came during the write is still to be published.
-        tracked.must_publish &= (tracked.autoscaler, _kills(tracked)) != (autoscaler, kills)
-        self._schedule.published(tracked, now)
-        observe_change(autoscaler, recommendation, tracked.pods)
+        vpa.must_publish &= (vpa.autoscaler, _kills(vpa)) != (autoscaler, kills)
+        self._schedule.published(vpa, now)
+        observe_change(autoscaler, recommendation, vpa.pods)
         if recommendation and not autoscaler.recommendation:
             RECOMMENDATION_LATENCY.observe(max(now - autoscaler.created, 0))
-            log.info("Made a first recommendation", autoscaler=str(tracked.key))
+            log.info("Made a first recommendation", autoscaler=str(vpa.key))
         return True
 
 
@@ -96,5 +104,5 @@ def _changed_annotations(
     return changed
 
 
-def _kills(tracked: Tracked) -> int:
-    return sum(h.kills for holder in tracked.with_parts for h in holder.histories.values())
+def _kills(vpa: VpaState) -> int:
+    return sum(h.kills for holder in vpa.with_parts for h in holder.histories.values())

@@ -13,8 +13,14 @@ from plumb_common.kube.errors import ApiError
 from plumb_common.objects.meta import Resource, Wire
 from plumb_common.quantity import CPU, MEMORY, WireQuantity
 from plumb_recommender.flags import RecommenderFlags
-from plumb_recommender.model.samples import ContainerUsage, PodName, PodUsage, Timestamp, Usage
-from plumb_recommender.model.tracked import Tracked
+from plumb_recommender.model.state.samples import (
+    ContainerUsage,
+    PodName,
+    PodUsage,
+    Timestamp,
+    Usage,
+)
+from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.telemetry.service import METRICS_RESPONSES, UNREADABLE_READINGS, label
 
 T = TypeVar("T")
@@ -41,9 +47,9 @@ class ResourceMetrics:
         self._client = client
         self._timeout = _timeout(flags)
 
-    async def read(self, autoscalers: Sequence[Tracked]) -> AsyncIterator[list[PodUsage]]:
+    async def read(self, autoscalers: Sequence[VpaState]) -> AsyncIterator[list[PodUsage]]:
         """Yield, in batches, the usage of at least these autoscalers' pods. Never raise."""
-        namespaces = {tracked.key.namespace for tracked in autoscalers if tracked.members}
+        namespaces = {vpa.key.namespace for vpa in autoscalers if vpa.members}
         for namespace in namespaces if len(namespaces) <= _FEW_NAMESPACES else ("",):
             try:
                 path = _POD_METRICS.path(namespace)
@@ -84,13 +90,13 @@ class ExternalMetrics:
         self._timeout = _timeout(flags)
         self._pods_per_query = _PODS_PER_QUERY
 
-    async def read(self, autoscalers: Sequence[Tracked]) -> AsyncIterator[list[PodUsage]]:
+    async def read(self, autoscalers: Sequence[VpaState]) -> AsyncIterator[list[PodUsage]]:
         """Yield, in batches, the usage of these autoscalers' pods. Never raise."""
         running: dict[str, set[str]] = {}
-        for tracked in autoscalers:
-            running.setdefault(tracked.key.namespace, set()).update(
+        for vpa in autoscalers:
+            running.setdefault(vpa.key.namespace, set()).update(
                 name
-                for name, member in tracked.members.items()
+                for name, member in vpa.members.items()
                 if member.pod.active and len(name) <= _LONGEST_LABEL_VALUE
             )
         for namespace, names in running.items():

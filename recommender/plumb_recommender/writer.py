@@ -8,7 +8,7 @@ import structlog
 
 from plumb_common.kube.client import backoff
 from plumb_common.kube.errors import ApiError, NotLeaderError
-from plumb_recommender.model.tracked import Tracked
+from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.telemetry.service import WRITES
 
 log = structlog.get_logger()
@@ -19,7 +19,7 @@ _URGENT_ATTEMPTS = 5
 class Write(NamedTuple):
     """Names what to write, not the content: that is read when the write's turn comes."""
 
-    tracked: Tracked
+    vpa: VpaState
     container: str | None = None  # whose checkpoint; None is the status
 
     @property
@@ -115,9 +115,7 @@ class Writer:
         except Exception as error:
             WRITES.labels(write.kind, "error").inc()
             report = log.warning if isinstance(error, ApiError) else log.exception
-            report(
-                "Cannot write", kind=write.kind, autoscaler=str(write.tracked.key), error=str(error)
-            )
+            report("Cannot write", kind=write.kind, autoscaler=str(write.vpa.key), error=str(error))
             return error
         finally:
             self._under_way.pop(write).set()

@@ -10,16 +10,22 @@ from plumb_common.objects.pod_wire import PODS
 from plumb_common.objects.vpa import VPAS
 from plumb_common.objects.workload import WORKLOAD_KINDS
 from plumb_common.times import MINUTE, format_time
-from plumb_recommender.model.advice import Advice
-from plumb_recommender.model.checkpoint import decode_checkpoint, encode_checkpoint
-from plumb_recommender.model.conditions import conditions_of
-from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.kill_counting import learn_kills
-from plumb_recommender.model.kills import kills_in
+from plumb_recommender.model.checkpoint.format import decode_checkpoint, encode_checkpoint
+from plumb_recommender.model.oom.kills import kills_in
 from plumb_recommender.model.parameters import Parameters
-from plumb_recommender.model.resumption import restore, state_of
-from plumb_recommender.model.samples import ContainerUsage, PodName, PodUsage, Usage, add_usage
-from plumb_recommender.model.schedule import Schedule
+from plumb_recommender.model.publish.conditions import conditions_of
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.publish.schedule import Schedule
+from plumb_recommender.model.state.cluster_state import ClusterState
+from plumb_recommender.model.state.oom_counting import learn_kills
+from plumb_recommender.model.state.restore import restore, state_of
+from plumb_recommender.model.state.samples import (
+    ContainerUsage,
+    PodName,
+    PodUsage,
+    Usage,
+    add_usage,
+)
 from tests.support import manifests
 
 NAMESPACE = "shop"
@@ -48,10 +54,12 @@ class Shop:
         self._start()
 
     def _start(self):
-        self.fleet = Fleet(self.cluster, self.parameters, per_vpa_config=self._per_vpa_config)
-        self.advice = Advice(self.fleet, fresh_for=3 * MINUTE)
-        self.schedule = Schedule(self.advice, MINUTE, lambda target: "")
-        self.tracked = self.fleet.track(self.cluster.vpas.get(NAMESPACE, "app"))
+        self.cluster_state = ClusterState(
+            self.cluster, self.parameters, per_vpa_config=self._per_vpa_config
+        )
+        self.recommendations = Recommendations(self.cluster_state, fresh_for=3 * MINUTE)
+        self.schedule = Schedule(self.recommendations, MINUTE, lambda target: "")
+        self.vpa_state = self.cluster_state.track(self.cluster.vpas.get(NAMESPACE, "app"))
 
     def deploy(self, pods=("app-0",), **template):
         """Replace the workload and all its pods."""
@@ -62,7 +70,7 @@ class Shop:
         self._template = template
         for name in pods:
             self.cluster.pods.put(self._pod(name, f"{name}-{self.cluster.pods.revision}"))
-        self.fleet.sync(self.tracked)
+        self.cluster_state.sync(self.vpa_state)
         return self
 
     def resize(self, **size):
@@ -70,7 +78,7 @@ class Shop:
         self._template |= size
         for pod in list(self.cluster.pods):
             self.cluster.pods.put(self._pod(pod.name, pod.uid))
-        self.fleet.sync(self.tracked)
+        self.cluster_state.sync(self.vpa_state)
         return self
 
     def _pod(self, name, uid, **status):
@@ -82,10 +90,10 @@ class Shop:
     def use(self, size="100m/256Mi", *, steps=1, step=MINUTE, pods=None, container="app"):
         for _ in range(steps):
             self.now += step
-            names = pods or list(self.tracked.members)
+            names = pods or list(self.vpa_state.members)
             items = [usage_item(name, self.now, **{container: size}) for name in names]
-            add_usage(self.fleet, items, self.now)
-            self.fleet.histories.adaptive.end_pass()
+            add_usage(self.cluster_state, items, self.now)
+            self.cluster_state.histories.adaptive.end_pass()
         return self
 
     def oom(self, pod="app-0", *, ago=0, ran_for=None, **ending):
@@ -98,56 +106,59 @@ class Shop:
         status = {"name": "app", "lastState": {"terminated": run}}
         new = self._pod(pod, old.uid, containerStatuses=[status])
         self.cluster.pods.put(new)
-        self.tracked.unlearnt += tuple(kills_in(new, old, possible_too=True))
+        self.vpa_state.pending_ooms += tuple(kills_in(new, old, possible_too=True))
         return self.learn()
 
     def learn(self):
-        self.fleet.sync(self.tracked)
-        return len(list(learn_kills(self.fleet, self.tracked, self.now)))
+        self.cluster_state.sync(self.vpa_state)
+        return len(list(learn_kills(self.cluster_state, self.vpa_state, self.now)))
 
     def checkpoint(self, container="app"):
-        snapshot = self.fleet.histories.snapshot(self.tracked.histories[container].row)
-        state = state_of(self.fleet.histories, self.tracked, container)
+        snapshot = self.cluster_state.histories.snapshot(self.vpa_state.histories[container].row)
+        state = state_of(self.cluster_state.histories, self.vpa_state, container)
         return encode_checkpoint(f"app-{container}", "app", container, snapshot, state, self.now)
 
     def restart(self, checkpoint=None):
         """Start again from a checkpoint, and return how many kills were counted anew."""
         body = msgspec.json.encode(checkpoint or self.checkpoint())
         self._start()
-        history = self.fleet.history(self.tracked, "app")
-        restore(self.fleet.histories, history, decode_checkpoint(body, self.now))
+        history = self.cluster_state.history(self.vpa_state, "app")
+        restore(self.cluster_state.histories, history, decode_checkpoint(body, self.now))
         return self.learn()
 
-    def recommendations(self):
-        self.fleet.sync(self.tracked)
-        self.advice.update([self.tracked], self.now)
-        return self.advice.recommendation(self.tracked)
+    def recommended(self):
+        self.cluster_state.sync(self.vpa_state)
+        self.recommendations.update([self.vpa_state], self.now)
+        return self.recommendations.recommendation(self.vpa_state)
 
     def recommendation(self):
-        return self.recommendations()["app"]
+        return self.recommended()["app"]
 
     def conditions(self):
-        self.recommendations()
-        return {c.type: c for c in conditions_of(self.advice, self.tracked, lambda target: "")}
+        self.recommended()
+        return {
+            c.type: c
+            for c in conditions_of(self.recommendations, self.vpa_state, lambda target: "")
+        }
 
     def publish(self):
-        publish(self.advice, self.schedule, self.tracked, self.now)
+        publish(self.recommendations, self.schedule, self.vpa_state, self.now)
         return self
 
     def status_score(self):
-        self.fleet.sync(self.tracked)
-        return self.schedule.review([self.tracked], self.now)[0]
+        self.cluster_state.sync(self.vpa_state)
+        return self.schedule.review([self.vpa_state], self.now)[0]
 
 
-def publish(advice, schedule, tracked, now):
+def publish(recommendations, schedule, vpa_state, now):
     """Do to the caches what a status write does."""
-    advice.update([tracked], now)
-    tracked.autoscaler = replace(
-        tracked.autoscaler,
-        recommendation=advice.recommendation(tracked),
-        conditions=tuple(conditions_of(advice, tracked, lambda target: "")),
-        observed_generation=tracked.autoscaler.generation,
+    recommendations.update([vpa_state], now)
+    vpa_state.autoscaler = replace(
+        vpa_state.autoscaler,
+        recommendation=recommendations.recommendation(vpa_state),
+        conditions=tuple(conditions_of(recommendations, vpa_state, lambda target: "")),
+        observed_generation=vpa_state.autoscaler.generation,
     )
-    tracked.must_publish = False
-    advice.fleet.cluster.vpas.put(tracked.autoscaler)
-    schedule.published(tracked, now)
+    vpa_state.must_publish = False
+    recommendations.cluster_state.cluster.vpas.put(vpa_state.autoscaler)
+    schedule.published(vpa_state, now)

@@ -14,11 +14,11 @@ from plumb_common.model import ContainerPolicy, UpdateMode
 from plumb_common.quantity import RESOURCES
 from plumb_common.settings import RecommendingSettings
 from plumb_common.times import DAY, MINUTE
-from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import LOWER, TARGET, UPPER
-from plumb_recommender.model.fleet import Fleet
 from plumb_recommender.model.parameters import Parameters
-from plumb_recommender.model.schedule import Schedule
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.publish.schedule import Schedule
+from plumb_recommender.model.state.cluster_state import ClusterState
 from plumb_recommender.model.table import Floats, Indices, indices
 from plumb_recommender.model.tuning import tune
 from plumb_updater.decide import Gap, UpdateRules, need_of
@@ -27,16 +27,16 @@ from plumb_updater.decide import Gap, UpdateRules, need_of
 class Replay:
     def __init__(self, trace: Trace, settings: RecommendingSettings, mode: UpdateMode) -> None:
         self._trace, self._mode, self._rules = trace, mode, UpdateRules()
-        fleet = Fleet(Cluster(), Parameters())
-        self.advice = Advice(fleet, fresh_for=trace.step)
-        self._schedule = Schedule(self.advice, MINUTE, lambda target: "")
-        self._histories = fleet.histories
+        cluster_state = ClusterState(Cluster(), Parameters())
+        self.recommendations = Recommendations(cluster_state, fresh_for=trace.step)
+        self._schedule = Schedule(self.recommendations, MINUTE, lambda target: "")
+        self._histories = cluster_state.histories
         tuning = tune(self._histories.parameters, settings, ContainerPolicy())
         # New pools count from 0, so a workload's position is also its row and its slot.
         for _ in trace.workloads:
             self._histories.new_slot(self._histories.new_row(tuning))
-        self.advice.table["request"][:] = np.nan
-        self.advice.table["in_place"][:] = mode.resizes
+        self.recommendations.table["request"][:] = np.nan
+        self.recommendations.table["in_place"][:] = mode.resizes
         self._started = trace.times[trace.starts]
         self._was_old = np.zeros(len(trace.workloads), bool)
 
@@ -48,7 +48,7 @@ class Replay:
         for position in range(trace.lengths.max()):
             rows = np.flatnonzero(trace.lengths > position)
             samples = trace.starts[rows] + position
-            requests[samples] = self.advice.table["request"][rows]
+            requests[samples] = self.recommendations.table["request"][rows]
             now, (cpu, memory) = trace.times[samples] + trace.step, np.ceil(trace.usage[samples].T)
             self._histories.add_samples(rows, now, cpu, memory, worth=worth)
             self._histories.adaptive.end_pass()
@@ -58,8 +58,8 @@ class Replay:
 
     def _publish(self, rows: Indices, now: Floats) -> Indices:
         """Write the statuses that are due, and return their positions in `rows`."""
-        table = self.advice.table
-        self.advice.advise(rows, now)
+        table = self.recommendations.table
+        self.recommendations.advise(rows, now)
         due = np.flatnonzero(self._schedule.drift_scores(rows, now) >= 1)
         table["published"][rows[due]] = table["values"][rows[due]]
         table["published_floor"][rows[due]] = table["limit_floor"][rows[due]]
@@ -67,7 +67,7 @@ class Replay:
         return due
 
     def _update(self, rows: Indices, now: Floats, written: Indices) -> None:
-        table, ages = self.advice.table, now - self._started[rows]
+        table, ages = self.recommendations.table, now - self._started[rows]
         published, requests = table["published"][rows], table["request"][rows]
         targets = np.where(published[:, :, TARGET] > 0, published[:, :, TARGET], np.nan)
         if self._mode is UpdateMode.OFF:

@@ -40,7 +40,10 @@ def run(trace: Trace, algorithm: str, mode: UpdateMode, goal: Goal = Goal.BALANC
         with progress(algorithm, int(trace.lengths.max())) as advance:
             requests = replay.run(partial(advance, 1))
         if algorithm == Algorithm.ADAPTIVE:
-            learner, in_place = replay.advice.fleet.histories.adaptive, [mode.resizes] * 2
+            learner, in_place = (
+                replay.recommendations.cluster_state.histories.adaptive,
+                [mode.resizes] * 2,
+            )
             why = {row: reasons(learner, row, in_place) for row in range(len(trace.workloads))}
     tallies = [Tally.of(trace, requests, resource) for resource in range(len(RESOURCES))]
     return Outcome(algorithm, requests, tallies, why)

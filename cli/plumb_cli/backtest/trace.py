@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from plumb_common.times import MINUTE
-from plumb_recommender.model.plausibility import is_impossible
+from plumb_recommender.model.history.plausibility import is_impossible
 from plumb_recommender.model.table import Floats, Indices, Mask, indices
 
 

@@ -14,8 +14,8 @@ from plumb_common.objects.meta import Ref
 from plumb_common.objects.namespace import NAMESPACES
 from plumb_common.settings import PREFIX
 from plumb_common.store import Store
-from plumb_recommender.model import conditions as recommender
-from plumb_recommender.namespaces.wishes import ENABLED_LABEL, wish_of
+from plumb_recommender.model.publish import conditions as recommender
+from plumb_recommender.namespaces.opt_in import ENABLED_LABEL, opt_in_of
 from plumb_updater.decide import Reason
 from plumb_updater.decide import conditions as updater
 from plumb_updater.decide.backoff import UPDATE_BACKOFF
@@ -99,12 +99,12 @@ def _conflict(cluster: Cluster, autoscaler: Autoscaler, hpa: Hpa, resource: str)
 async def namespaces(subject: Subject) -> AsyncIterator[Finding]:
     store = Store(NAMESPACES)
     await load(Informer(subject.client, store, params={"labelSelector": ENABLED_LABEL}))
-    wishes = {each.name: wish_of(each) for each in store if subject.namespace in ("", each.name)}
-    for name, wish in wishes.items():
-        if wish.problem:
+    opt_ins = {each.name: opt_in_of(each) for each in store if subject.namespace in ("", each.name)}
+    for name, opt_in in opt_ins.items():
+        if opt_in.problem:
             fix = f"Correct it with `kubectl label --overwrite namespace {name}`"
-            yield failed(f"Namespace {name}: {wish.problem}", fix)
-    count = sum(wish.creates for wish in wishes.values())
+            yield failed(f"Namespace {name}: {opt_in.problem}", fix)
+    count = sum(opt_in.creates for opt_in in opt_ins.values())
     yield ok(f"No namespace has a wrong label ({count} get a VPA for every workload)")
 
 

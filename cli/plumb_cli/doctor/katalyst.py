@@ -13,8 +13,8 @@ from plumb_common.objects.vparec import VPAREC, VPARECS
 from plumb_common.ownership import ENABLE_ANNOTATION
 from plumb_common.settings import Granularity
 from plumb_common.store import Store
-from plumb_recommender.model.checkpoint import USAGE_HISTORY
-from plumb_recommender.model.katalyst import ownership_problem
+from plumb_recommender.model.checkpoint.format import USAGE_HISTORY
+from plumb_recommender.model.katalyst.status import ownership_problem
 
 
 async def katalyst(subject: Subject) -> AsyncIterator[Finding]:

@@ -23,8 +23,8 @@ from plumb_common.objects.vparec import VPAREC
 from plumb_common.runtime.common_flags import ElectedServiceFlags, ServiceFlags
 from plumb_common.sizing.context import SizingContext, SizingFlags
 from plumb_recommender.flags import RecommenderFlags
-from plumb_recommender.model.checkpoint import CHECKPOINT, USAGE_HISTORY
-from plumb_recommender.model.kills import EVICTIONS
+from plumb_recommender.model.checkpoint.format import CHECKPOINT, USAGE_HISTORY
+from plumb_recommender.model.oom.kills import EVICTIONS
 from plumb_updater.flags import UpdaterFlags
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"

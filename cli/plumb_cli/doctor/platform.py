@@ -15,7 +15,7 @@ from plumb_common.model import Autoscaler, UpdateMode
 from plumb_common.objects.meta import Resource, Wire, group_path
 from plumb_common.objects.vpa import VPA
 from plumb_common.times import MINUTE, format_duration
-from plumb_recommender.model.checkpoint import CHECKPOINT
+from plumb_recommender.model.checkpoint.format import CHECKPOINT
 
 _CRDS = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions", "", namespaced=False)
 APPLY_CRDS = "kubectl apply --server-side --force-conflicts -f charts/plumb/crds/"

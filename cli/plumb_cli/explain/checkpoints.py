@@ -8,17 +8,17 @@ from plumb_cli.output import warn
 from plumb_common.kube.client import Client
 from plumb_common.kube.errors import ApiError
 from plumb_common.model import Autoscaler
-from plumb_recommender.model.checkpoint import (
+from plumb_recommender.model.checkpoint.format import (
     CHECKPOINT,
     CHECKPOINT_ENTRIES,
     USAGE_HISTORY,
     CheckpointEntry,
     decode_checkpoint,
 )
-from plumb_recommender.model.fleet import Fleet
 from plumb_recommender.model.parameters import shaping_arguments
-from plumb_recommender.model.resumption import load_checkpoint
-from plumb_recommender.model.tracked import Tracked
+from plumb_recommender.model.state.cluster_state import ClusterState
+from plumb_recommender.model.state.restore import load_checkpoint
+from plumb_recommender.model.state.vpa_state import VpaState
 
 
 class Stored(NamedTuple):
@@ -53,11 +53,13 @@ def recorded_arguments(checkpoints: Iterable[Stored], now: float) -> tuple[str, 
     return shaping_arguments({name: value for name, _, value in pairs})
 
 
-def restore_all(fleet: Fleet, tracked: Tracked, checkpoints: Iterable[Stored], now: float) -> None:
+def restore_all(
+    cluster_state: ClusterState, vpa: VpaState, checkpoints: Iterable[Stored], now: float
+) -> None:
     for entry, body in checkpoints:
-        history = fleet.history(fleet.part(tracked, entry.part), entry.container)
+        history = cluster_state.history(cluster_state.part(vpa, entry.part), entry.container)
         if not history.checkpoint:
             try:
-                load_checkpoint(fleet.histories, history, entry, body, now)
+                load_checkpoint(cluster_state.histories, history, entry, body, now)
             except ValueError as error:
                 warn(f"warning: cannot read the checkpoint {entry.name}: {error}")

@@ -10,11 +10,11 @@ from plumb_common.model import ContainerRecommendation
 from plumb_common.quantity import CPU, MEMORY, RESOURCES, describe_amount, format_amount
 from plumb_common.times import format_duration
 from plumb_recommender.model.adaptive.reasons import reasons
-from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import UNCAPPED, adaptive_targets, estimate, finish
-from plumb_recommender.model.histogram import EPSILON
+from plumb_recommender.model.history.histogram import EPSILON
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.state.vpa_state import History, VpaState
 from plumb_recommender.model.table import Floats, indices
-from plumb_recommender.model.tracked import History, Tracked
 
 
 class Bounds(NamedTuple):
@@ -70,11 +70,11 @@ class Derivation:
     part: str = ""  # the pod or node whose own history this is
 
 
-def derive(advice: Advice, tracked: Tracked, now: float) -> list[Derivation]:
-    advice.update([tracked], now)
+def derive(recommendations: Recommendations, vpa: VpaState, now: float) -> list[Derivation]:
+    recommendations.update([vpa], now)
     return [
-        _History(advice, tracked, container, history, now).derivation()
-        for container, history in tracked.containers.items()
+        _History(recommendations, vpa, container, history, now).derivation()
+        for container, history in vpa.containers.items()
     ]
 
 
@@ -91,15 +91,20 @@ def _published(entry: ContainerRecommendation | None, resource: str) -> Bounds |
 
 class _History:
     def __init__(
-        self, advice: Advice, tracked: Tracked, container: str, history: History, now: float
+        self,
+        recommendations: Recommendations,
+        vpa: VpaState,
+        container: str,
+        history: History,
+        now: float,
     ) -> None:
-        self._advice, self._tracked, self._container = advice, tracked, container
+        self._recommendations, self._vpa, self._container = recommendations, vpa, container
         self._history, self._now = history, now
-        self._histories = histories = advice.fleet.histories
+        self._histories = histories = recommendations.cluster_state.histories
         self._rows = rows = indices([history.row])
-        self._tuning = advice.fleet.tuning_of(tracked, container)
+        self._tuning = recommendations.cluster_state.tuning_of(vpa, container)
         self._estimate = estimate(histories, rows, now)
-        self._in_place = advice.table["in_place"][rows] > 0
+        self._in_place = recommendations.table["in_place"][rows] > 0
         self._adaptive = adaptive_targets(histories, rows, self._in_place, now)[:, :, None]
         chosen = np.where(self._adaptive > 0, self._adaptive, self._estimate.with_oom_floor)
         self._finished = finish(histories, rows, chosen)
@@ -114,9 +119,9 @@ class _History:
             snapshot.last_sample,
             snapshot.sample_count,
             self._history.state.rebuilding,
-            int(self._advice.table["limit_floor"][row]),
+            int(self._recommendations.table["limit_floor"][row]),
             [self._working(index) for index in controlled],
-            self._tracked.part,
+            self._vpa.part,
         )
 
     def _working(self, index: int) -> Working:
@@ -140,7 +145,7 @@ class _History:
             buckets,
             list(zip(self._tuning.percentiles[index], percentiles, strict=True)) if known else [],
             self._steps(index) if known else [],
-            _published(self._tracked.autoscaler.recommendation.get(self._container), resource),
+            _published(self._vpa.autoscaler.recommendation.get(self._container), resource),
         )
 
     def _steps(self, index: int) -> list[Step]:
@@ -176,7 +181,7 @@ class _History:
 
     def _learnt(self, index: int) -> Iterator[Step]:
         learnt = self._histories.adaptive.targets(self._rows, self._in_place)[0, index]
-        goal = self._tracked.settings.of(self._container).goal
+        goal = self._vpa.settings.of(self._container).goal
         yield Step("adaptive", f"goal {goal}", Bounds(*[int(learnt)] * 3))
         if RESOURCES[index] == MEMORY and (oom := self._oom()):
             yield Step("OOM floor", oom, Bounds(*[int(self._adaptive[0, index, 0])] * 3))
@@ -199,11 +204,11 @@ class _History:
             raised = _bounds(np.maximum(rounded, lowest))
             yield Step("minAllowed", format_amount(resource, lowest), raised)
         if np.isfinite(highest := tuning.max_allowed[index]):
-            own = resource in self._tracked.autoscaler.policy_for(self._container).max_allowed
+            own = resource in self._vpa.autoscaler.policy_for(self._container).max_allowed
             source = "" if own else f", from --container-recommendation-max-allowed-{resource}"
             detail = format_amount(resource, int(highest)) + source
             yield Step("maxAllowed", detail, _bounds(finished.capped[0, index]))
-        advised = _bounds(self._advice.table["values"][self._history.row, index])
+        advised = _bounds(self._recommendations.table["values"][self._history.row, index])
         yield Step("held", "nothing is lowered while history is missing", advised)
 
     def _rounding(self, resource: str) -> str:

@@ -34,8 +34,8 @@ from plumb_common.parts import part_of
 from plumb_common.runtime.common_flags import ServiceFlags
 from plumb_common.sizing.context import SizingContext
 from plumb_common.store import Store
-from plumb_recommender.model.advice import Advice
-from plumb_recommender.model.fleet import Fleet
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.state.cluster_state import ClusterState
 from plumb_updater.decide import Outlook
 
 
@@ -164,14 +164,19 @@ class _Snapshot:
             return []
         flags = self._recommender.flags
         per_vpa_config = flags.feature_gates.enabled(Gate.PER_VPA_CONFIG)
-        fleet = Fleet(self.cluster, flags, per_vpa_config=per_vpa_config)
-        advice, tracked = Advice(fleet, fresh_for=0), fleet.track(self._autoscaler)
-        restore_all(fleet, tracked, self._checkpoints, now)
-        fleet.sync(tracked)
-        found = {each.container: each for each in derive(advice, tracked, now)}
-        name = part_of(tracked.members[pod].pod) if pod in tracked.members else ""
-        if (part := tracked.parts.get(name)) and (own := part.autoscaler.recommendation):
-            found |= {d.container: d for d in derive(advice, part, now) if d.container in own}
+        cluster_state = ClusterState(self.cluster, flags, per_vpa_config=per_vpa_config)
+        recommendations, vpa = (
+            Recommendations(cluster_state, fresh_for=0),
+            cluster_state.track(self._autoscaler),
+        )
+        restore_all(cluster_state, vpa, self._checkpoints, now)
+        cluster_state.sync(vpa)
+        found = {each.container: each for each in derive(recommendations, vpa, now)}
+        name = part_of(vpa.members[pod].pod) if pod in vpa.members else ""
+        if (part := vpa.parts.get(name)) and (own := part.autoscaler.recommendation):
+            found |= {
+                d.container: d for d in derive(recommendations, part, now) if d.container in own
+            }
         return list(found.values())
 
     def _absence(self, service: Service[ServiceFlags]) -> str:

@@ -12,7 +12,7 @@ from plumb_common.model import Autoscaler, ContainerRecommendation
 from plumb_common.objects.pod import Resources
 from plumb_common.quantity import CPU, MEMORY, RESOURCES, Amounts, describe_amount, format_amounts
 from plumb_common.times import format_time
-from plumb_recommender.model.conditions import PROVIDED
+from plumb_recommender.model.publish.conditions import PROVIDED
 from plumb_updater.decide.katalyst import APPLIED, UPDATED
 
 _MOST_GROUPS, _MOST_NAMES, _MOST_TARGETS = 8, 2, 20

@@ -8,7 +8,7 @@ from plumb_cli.report.subjects import Subject, autoscaler_for
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import Pod
-from plumb_recommender.model.conditions import LOW_CONFIDENCE
+from plumb_recommender.model.publish.conditions import LOW_CONFIDENCE
 
 # Millicores and bytes by resource, for each namespace, pod and container.
 Readings: TypeAlias = Mapping[tuple[str, str, str], Mapping[str, float]]

@@ -28,7 +28,7 @@ from plumb_common.objects.vpa import VPA
 from plumb_common.quantity import RESOURCES, parse_amount
 from plumb_common.sizing.context import SizingContext
 from plumb_common.store import Store
-from plumb_recommender.model.samples import PodUsage
+from plumb_recommender.model.state.samples import PodUsage
 from plumb_recommender.prometheus.client import PrometheusError
 
 _POD_METRICS = Resource("metrics.k8s.io/v1beta1", "pods", "PodMetrics")

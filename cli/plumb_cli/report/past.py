@@ -19,9 +19,9 @@ from plumb_common.settings import Algorithm, RecommendingSettings
 from plumb_common.times import DAY, MINUTE
 from plumb_recommender.flags import RecommenderFlags
 from plumb_recommender.model.estimator import TARGET, estimate, finish, recent_peaks
-from plumb_recommender.model.history import Histories
-from plumb_recommender.model.kill_evidence import add_kill
-from plumb_recommender.model.kills import kills_in
+from plumb_recommender.model.history.histories import Histories
+from plumb_recommender.model.oom.evidence import add_kill
+from plumb_recommender.model.oom.kills import kills_in
 from plumb_recommender.model.parameters import Parameters
 from plumb_recommender.model.table import Floats, indices
 from plumb_recommender.model.tuning import Tuning, tune, wants_whole_cores

@@ -8,7 +8,7 @@ from plumb_cli.report.evidence import Use
 from plumb_common.objects.pod import Container, Pod
 from plumb_common.quantity import CPU, MEMORY, MI, describe_amount
 from plumb_common.times import DAY, HOUR, MINUTE
-from plumb_recommender.model.kills import kills_in
+from plumb_recommender.model.oom.kills import kills_in
 from plumb_recommender.model.parameters import Parameters
 
 _RECENT = 8 * DAY

@@ -6,7 +6,7 @@ import numpy as np
 
 from plumb_common.quantity import MI
 from plumb_common.times import MINUTE
-from plumb_recommender.model.history import MAX_AMOUNT, Histories
+from plumb_recommender.model.history.histories import MAX_AMOUNT, Histories
 from plumb_recommender.model.table import ON_CPU, ON_MEMORY, Floats, Indices, Mask, Now
 
 # Positions along the last axis. Only a finished recommendation has the fourth.

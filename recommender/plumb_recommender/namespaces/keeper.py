@@ -18,7 +18,8 @@ from plumb_common.objects.vpa import VPA
 from plumb_common.objects.workload import Workload
 from plumb_common.runtime.tasks import Pacer, wait_for_event
 from plumb_common.times import MINUTE, format_time
-from plumb_recommender.model.kills import EVICTIONS
+from plumb_recommender.model.oom.kills import EVICTIONS
+from plumb_recommender.namespaces.opt_in import OptIn, opt_in_of
 from plumb_recommender.namespaces.plan import (
     Change,
     Create,
@@ -27,7 +28,6 @@ from plumb_recommender.namespaces.plan import (
     changes_for,
     relatives,
 )
-from plumb_recommender.namespaces.wishes import Wish, wish_of
 
 log = structlog.get_logger()
 
@@ -59,12 +59,12 @@ class Keeper:
                 next_retry = min((at for at, _ in self._retries.values()), default=math.inf)
                 await wait_for_event(self._wake, min(next_retry - time.monotonic(), MINUTE))
 
-    def _wish(self, name: str) -> Wish:
+    def _wish(self, name: str) -> OptIn:
         namespace = self._cluster.namespaces.get("", name)
-        return wish_of(namespace) if namespace and self._cluster.scope.includes(name) else Wish()
+        return opt_in_of(namespace) if namespace and self._cluster.scope.includes(name) else OptIn()
 
     def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
-        if new and not (old and wish_of(old) == wish_of(new)):
+        if new and not (old and opt_in_of(old) == opt_in_of(new)):
             self._due_namespaces.add(new.name)
             self._wake.set()
 

@@ -9,7 +9,7 @@ from plumb_common.model import Autoscaler, UpdateMode
 from plumb_common.objects.meta import OwnerReference, Ref
 from plumb_common.objects.workload import Workload, is_built_in
 from plumb_common.ownership import Ownership
-from plumb_recommender.namespaces.wishes import opts_out, wish_of
+from plumb_recommender.namespaces.opt_in import opt_in_of, opts_out
 
 _LONGEST_NAME = 253
 # Their owners replace them at each rollout or run, so history has to belong to the owner.
@@ -38,19 +38,19 @@ def changes_for(cluster: Cluster, target: Ref) -> list[Change]:
     namespace, ownership = cluster.namespaces.get("", target.namespace), cluster.ownership
     if namespace is None or namespace.deleting:
         return []
-    wish, subject = wish_of(namespace), _subject(cluster, target)
+    opt_in, subject = opt_in_of(namespace), _subject(cluster, target)
     generated = [found for found in ownership.autoscalers_on(target) if found.generated]
-    if not (wish.keeps and subject) or _has_users_autoscaler(ownership, target):
+    if not (opt_in.keeps and subject) or _has_users_autoscaler(ownership, target):
         return [*map(Delete, generated)]
     if generated:
         kept, *spare = generated
-        retune = [SetMode(kept, wish.mode)] if kept.mode is not wish.mode else []
+        retune = [SetMode(kept, opt_in.mode)] if kept.mode is not opt_in.mode else []
         return [*retune, *map(Delete, spare)]
     workload = ownership.workload(target)
     finished = workload and workload.job and workload.job.wanted_pods <= 0
     free = (name for name in names_for(target) if not cluster.vpas.get(target.namespace, name))
     name = next(free, None)
-    return [Create(name, subject, wish.mode)] if name and wish.creates and not finished else []
+    return [Create(name, subject, opt_in.mode)] if name and opt_in.creates and not finished else []
 
 
 def names_for(target: Ref) -> tuple[str, ...]:

@@ -13,10 +13,10 @@ from plumb_common.kube.client import backoff
 from plumb_common.objects.workload import WORKLOAD_KINDS
 from plumb_common.runtime.tasks import Pacer
 from plumb_common.times import MINUTE
-from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.history import Histories
+from plumb_recommender.model.history.histories import Histories
+from plumb_recommender.model.state.cluster_state import ClusterState
+from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.model.table import indices
-from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.prometheus.client import Prometheus, PrometheusError
 from plumb_recommender.prometheus.flags import PrometheusFlags
 from plumb_recommender.prometheus.past_pods import PodLabels, pod_name_pattern
@@ -32,24 +32,24 @@ _HOLDING = "Nothing is lowered until history has been read from Prometheus"
 class Backfill:
     def __init__(
         self,
-        fleet: Fleet,
+        cluster_state: ClusterState,
         flags: PrometheusFlags,
-        review: Callable[[Sequence[Tracked]], Awaitable[None]],
+        review: Callable[[Sequence[VpaState]], Awaitable[None]],
         longest_pause: float,
     ) -> None:
         """`review` is given the autoscalers whose history, or reason for waiting, has changed."""
-        self._fleet = fleet
+        self._cluster_state = cluster_state
         self._flags = flags
         self._review = review
         self._longest_pause = longest_pause
-        self._waiting: set[Tracked] = set()
+        self._waiting: set[VpaState] = set()
         self._wake = asyncio.Event()
 
-    def ask_for(self, tracked: Tracked) -> None:
+    def ask_for(self, vpa: VpaState) -> None:
         """Read an autoscaler's past, unless its checkpoints already hold that."""
-        if not any(history.state.backfilled for history in tracked.histories.values()):
-            tracked.awaits_history = "Pending", _HOLDING
-            self._waiting.add(tracked)
+        if not any(history.state.backfilled for history in vpa.histories.values()):
+            vpa.awaits_history = "Pending", _HOLDING
+            self._waiting.add(vpa)
             self._wake.set()
 
     async def run(self) -> None:
@@ -59,8 +59,8 @@ class Backfill:
             while True:
                 await self._wake.wait()
                 self._wake.clear()
-                self._waiting = {tracked for tracked in self._waiting if tracked.restored}
-                batch = [tracked for tracked in self._waiting if tracked.loaded]
+                self._waiting = {vpa for vpa in self._waiting if vpa.restored}
+                batch = [vpa for vpa in self._waiting if vpa.loaded]
                 try:
                     await self._read_all(prometheus, batch)
                 except PrometheusError as error:
@@ -70,7 +70,7 @@ class Backfill:
                     await asyncio.sleep(backoff(failures, self._longest_pause))
                     self._wake.set()
 
-    async def _read_all(self, prometheus: Prometheus, batch: list[Tracked]) -> None:
+    async def _read_all(self, prometheus: Prometheus, batch: list[VpaState]) -> None:
         series = await UsageSeries.discover(prometheus, time.time())
         labels = PodLabels({})
         if any(map(_has_custom_target, batch)):
@@ -78,9 +78,9 @@ class Backfill:
                 labels = await PodLabels.read(prometheus)
             except PrometheusError as error:
                 log.warning("Cannot read the labels of past pods", error=str(error))
-        by_namespace: dict[str, list[Tracked]] = {}
-        for tracked in batch:
-            by_namespace.setdefault(tracked.key.namespace, []).append(tracked)
+        by_namespace: dict[str, list[VpaState]] = {}
+        for vpa in batch:
+            by_namespace.setdefault(vpa.key.namespace, []).append(vpa)
         for namespace, neighbours in by_namespace.items():
             for start in range(0, len(neighbours), _AUTOSCALERS_PER_QUERY):
                 shard = neighbours[start : start + _AUTOSCALERS_PER_QUERY]
@@ -92,47 +92,49 @@ class Backfill:
                     await self._report(shard, error)
 
     async def _read_shard(
-        self, series: UsageSeries, namespace: str, shard: list[Tracked], labels: PodLabels
+        self, series: UsageSeries, namespace: str, shard: list[VpaState], labels: PodLabels
     ) -> None:
-        patterns = {tracked: _pattern_of(tracked, labels) for tracked in shard}
-        past = _Past(self._fleet, patterns, self._flags.history_resolution)
+        patterns = {vpa: _pattern_of(vpa, labels) for vpa in shard}
+        past = _Past(self._cluster_state, patterns, self._flags.history_resolution)
         if pods := "|".join(filter(None, patterns.values())):
             async for part in series.read(namespace, time.time(), pods):
                 IMPOSSIBLE_HISTORY.inc(part.impossible)
                 await past.add(part)
         # All or nothing, so that another attempt counts nothing twice.
         past.merge()
-        for tracked in shard:
-            for history in tracked.histories.values():
+        for vpa in shard:
+            for history in vpa.histories.values():
                 history.state = replace(history.state, backfilled=True)
-            tracked.awaits_history, tracked.must_publish = None, True
-            self._waiting.discard(tracked)
+            vpa.awaits_history, vpa.must_publish = None, True
+            self._waiting.discard(vpa)
         await self._review(shard)
 
-    async def _report(self, batch: list[Tracked], error: PrometheusError) -> None:
+    async def _report(self, batch: list[VpaState], error: PrometheusError) -> None:
         log.warning("Cannot read history", autoscalers=len(batch), error=str(error))
-        for tracked in batch:
-            tracked.awaits_history = error.reason, f"{_HOLDING}: {error}"
+        for vpa in batch:
+            vpa.awaits_history = error.reason, f"{_HOLDING}: {error}"
         await self._review(batch)
 
 
 class _Past:
     """Histories of their own for what is being read."""
 
-    def __init__(self, fleet: Fleet, patterns: dict[Tracked, str], step: float) -> None:
-        self._fleet = fleet
-        self._patterns = {tracked: re.compile(pattern) for tracked, pattern in patterns.items()}
+    def __init__(
+        self, cluster_state: ClusterState, patterns: dict[VpaState, str], step: float
+    ) -> None:
+        self._cluster_state = cluster_state
+        self._patterns = {vpa: re.compile(pattern) for vpa, pattern in patterns.items()}
         self._step = step
-        self._histories = Histories(fleet.histories.parameters)
-        self._rows: dict[tuple[Tracked, str], int] = {}
-        self._slots: dict[tuple[Tracked, str, str], int] = {}
+        self._histories = Histories(cluster_state.histories.parameters)
+        self._rows: dict[tuple[VpaState, str], int] = {}
+        self._slots: dict[tuple[VpaState, str, str], int] = {}
 
     async def add(self, part: UsageSlice) -> None:
         fed = [
-            (position, self._slot(tracked, pod, container), *self._known_span(tracked, container))
+            (position, self._slot(vpa, pod, container), *self._known_span(vpa, container))
             for position, (pod, container) in enumerate(part.containers)
-            for tracked in self._patterns
-            if container in tracked.containers and self._owns(tracked, pod)
+            for vpa in self._patterns
+            if container in vpa.containers and self._owns(vpa, pod)
         ]
         positions, slots, first, last = np.array(fed, float).reshape(-1, 4).T
         # A point stands for a sample a minute, or a few live hours would outweigh days.
@@ -148,37 +150,37 @@ class _Past:
             await pacer.breathe()
 
     def merge(self) -> None:
-        for (tracked, container), row in self._rows.items():
-            if history := tracked.histories.get(container):
-                self._fleet.histories.merge(history.row, self._histories.snapshot(row))
+        for (vpa, container), row in self._rows.items():
+            if history := vpa.histories.get(container):
+                self._cluster_state.histories.merge(history.row, self._histories.snapshot(row))
 
-    def _owns(self, tracked: Tracked, pod: str) -> bool:
-        if self._fleet.cluster.pods.get(tracked.key.namespace, pod):
-            return pod in tracked.members
-        return self._patterns[tracked].fullmatch(pod) is not None
+    def _owns(self, vpa: VpaState, pod: str) -> bool:
+        if self._cluster_state.cluster.pods.get(vpa.key.namespace, pod):
+            return pod in vpa.members
+        return self._patterns[vpa].fullmatch(pod) is not None
 
-    def _slot(self, tracked: Tracked, pod: str, container: str) -> int:
-        if (tracked, container) not in self._rows:
-            tuning = self._fleet.tuning_of(tracked, container)
-            self._rows[tracked, container] = self._histories.new_row(tuning)
-        if (tracked, pod, container) not in self._slots:
-            row = self._rows[tracked, container]
-            self._slots[tracked, pod, container] = self._histories.new_slot(row)
-        return self._slots[tracked, pod, container]
+    def _slot(self, vpa: VpaState, pod: str, container: str) -> int:
+        if (vpa, container) not in self._rows:
+            tuning = self._cluster_state.tuning_of(vpa, container)
+            self._rows[vpa, container] = self._histories.new_row(tuning)
+        if (vpa, pod, container) not in self._slots:
+            row = self._rows[vpa, container]
+            self._slots[vpa, pod, container] = self._histories.new_slot(row)
+        return self._slots[vpa, pod, container]
 
-    def _known_span(self, tracked: Tracked, container: str) -> tuple[float, float]:
-        totals, row = self._fleet.histories.totals, tracked.containers[container].row
+    def _known_span(self, vpa: VpaState, container: str) -> tuple[float, float]:
+        totals, row = self._cluster_state.histories.totals, vpa.containers[container].row
         return totals["first"][row], totals["last"][row]
 
 
-def _has_custom_target(tracked: Tracked) -> bool:
-    target = tracked.autoscaler.target
+def _has_custom_target(vpa: VpaState) -> bool:
+    target = vpa.autoscaler.target
     return target is not None and target.kind not in WORKLOAD_KINDS
 
 
-def _pattern_of(tracked: Tracked, labels: PodLabels) -> str:
-    pods = set(tracked.members)
-    if _has_custom_target(tracked):
-        current = [member.pod.labels for member in tracked.members.values()]
-        pods.update(labels.pods_like(tracked.key.namespace, current))
-    return pod_name_pattern(tracked.autoscaler.target, pods) if tracked.autoscaler.target else ""
+def _pattern_of(vpa: VpaState, labels: PodLabels) -> str:
+    pods = set(vpa.members)
+    if _has_custom_target(vpa):
+        current = [member.pod.labels for member in vpa.members.values()]
+        pods.update(labels.pods_like(vpa.key.namespace, current))
+    return pod_name_pattern(vpa.autoscaler.target, pods) if vpa.autoscaler.target else ""

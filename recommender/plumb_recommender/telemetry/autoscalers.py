@@ -7,36 +7,38 @@ from itertools import islice
 import numpy as np
 
 from plumb_common.quantity import RESOURCES
-from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import LOWER, TARGET, UPPER
-from plumb_recommender.model.own_sizes import MOST_ENTRIES
+from plumb_recommender.model.publish.per_pod import MOST_ENTRIES
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.model.table import Floats, Indices, indices
-from plumb_recommender.model.tracked import Tracked
 from plumb_recommender.telemetry.quality import BASE_UNITS
 
 _BATCH = 500
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 # Given some autoscalers, yields each of their series as `{labels} value`.
-_Series = Callable[[Sequence[Tracked]], Iterator[str]]
+_Series = Callable[[Sequence[VpaState]], Iterator[str]]
 
 
-def exposition(advice: Advice) -> Iterator[str]:
+def exposition(recommendations: Recommendations) -> Iterator[str]:
     """Yield the text in pieces, between which the autoscalers may change."""
 
     def published(bound: int) -> _Series:
         def read(rows: Indices) -> Floats:
-            values = advice.table["published"][rows]
+            values = recommendations.table["published"][rows]
             return np.where(values[:, :, TARGET] > 0, values[:, :, bound], np.nan)
 
         return partial(_by_resource, read)
 
     def column(name: str) -> _Series:
-        return partial(_by_resource, lambda rows: advice.table[name][rows])
+        return partial(_by_resource, lambda rows: recommendations.table[name][rows])
 
-    def replicas(batch: Sequence[Tracked]) -> Iterator[str]:
+    def replicas(batch: Sequence[VpaState]) -> Iterator[str]:
         labels, rows = _containers(batch)
-        for series, count in zip(labels, advice.table["replicas"][rows].tolist(), strict=True):
+        for series, count in zip(
+            labels, recommendations.table["replicas"][rows].tolist(), strict=True
+        ):
             yield f"{{{series}}} {count}"
 
     families: dict[str, tuple[str, _Series]] = {
@@ -51,7 +53,7 @@ def exposition(advice: Advice) -> Iterator[str]:
         "oom_kills_total": ("OOM kills and evictions for memory", _kills),
         "autoscaler_condition": ("1 for each condition that is True", _conditions),
     }
-    everyone = list(advice.fleet.tracked.values())
+    everyone = list(recommendations.cluster_state.vpas.values())
     for suffix, (help, series) in families.items():
         name, type = f"plumb_{suffix}", "counter" if suffix.endswith("_total") else "gauge"
         yield f"# HELP {name} {help}\n# TYPE {name} {type}\n"
@@ -65,20 +67,20 @@ def _escaped(text: str) -> str:
     return text.translate(_ESCAPES)
 
 
-def _owner(tracked: Tracked) -> str:
-    return f'namespace="{tracked.key.namespace}",autoscaler="{tracked.autoscaler.label}"'
+def _owner(vpa: VpaState) -> str:
+    return f'namespace="{vpa.key.namespace}",autoscaler="{vpa.autoscaler.label}"'
 
 
-def _containers(batch: Sequence[Tracked]) -> tuple[list[str], Indices]:
+def _containers(batch: Sequence[VpaState]) -> tuple[list[str], Indices]:
     labels = [
-        f'{_owner(tracked)},container="{_escaped(container)}"'
-        for tracked in batch
-        for container in tracked.containers
+        f'{_owner(vpa)},container="{_escaped(container)}"'
+        for vpa in batch
+        for container in vpa.containers
     ]
-    return labels, indices([h.row for tracked in batch for h in tracked.containers.values()])
+    return labels, indices([h.row for vpa in batch for h in vpa.containers.values()])
 
 
-def _by_resource(read: Callable[[Indices], Floats], batch: Sequence[Tracked]) -> Iterator[str]:
+def _by_resource(read: Callable[[Indices], Floats], batch: Sequence[VpaState]) -> Iterator[str]:
     labels, rows = _containers(batch)
     for resource, values in zip(RESOURCES, (read(rows) / BASE_UNITS).T.tolist(), strict=True):
         for series, value in zip(labels, values, strict=True):
@@ -86,29 +88,27 @@ def _by_resource(read: Callable[[Indices], Floats], batch: Sequence[Tracked]) ->
                 yield f'{{{series},resource="{resource}"}} {value}'
 
 
-def _own_targets(batch: Sequence[Tracked]) -> Iterator[str]:
+def _own_targets(batch: Sequence[VpaState]) -> Iterator[str]:
     units = dict(zip(RESOURCES, BASE_UNITS.tolist(), strict=True))
-    for tracked in batch:
+    for vpa in batch:
         # An outside recommender may list any number.
-        for name, part in islice(tracked.autoscaler.parts.items(), MOST_ENTRIES):
+        for name, part in islice(vpa.autoscaler.parts.items(), MOST_ENTRIES):
             for container, entry in part.own.items():
-                series = (
-                    f'{_owner(tracked)},container="{_escaped(container)}",part="{_escaped(name)}"'
-                )
+                series = f'{_owner(vpa)},container="{_escaped(container)}",part="{_escaped(name)}"'
                 for resource in filter(entry.target.__contains__, RESOURCES):
                     value = entry.target[resource] / units[resource]
                     yield f'{{{series},resource="{resource}"}} {value}'
 
 
-def _kills(batch: Sequence[Tracked]) -> Iterator[str]:
-    counts = (history.kills for tracked in batch for history in tracked.containers.values())
+def _kills(batch: Sequence[VpaState]) -> Iterator[str]:
+    counts = (history.kills for vpa in batch for history in vpa.containers.values())
     for series, count in zip(_containers(batch)[0], counts, strict=True):
         yield f"{{{series}}} {count}"
 
 
-def _conditions(batch: Sequence[Tracked]) -> Iterator[str]:
-    for tracked in batch:
-        holding = {c.type: c.reason for c in tracked.autoscaler.conditions if c.holds}
+def _conditions(batch: Sequence[VpaState]) -> Iterator[str]:
+    for vpa in batch:
+        holding = {c.type: c.reason for c in vpa.autoscaler.conditions if c.holds}
         for type, reason in holding.items():
             labels = f'condition="{_escaped(type)}",reason="{_escaped(reason)}"'
-            yield f"{{{_owner(tracked)},{labels}}} 1"
+            yield f"{{{_owner(vpa)},{labels}}} 1"

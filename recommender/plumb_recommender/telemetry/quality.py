@@ -6,9 +6,9 @@ import numpy as np
 
 from plumb_common.model import Autoscaler, ContainerRecommendation
 from plumb_common.quantity import CPU, MEMORY, RESOURCES
-from plumb_recommender.model.advice import MODES, Advice
 from plumb_recommender.model.estimator import TARGET
-from plumb_recommender.model.samples import Samples
+from plumb_recommender.model.publish.recommendations import MODES, Recommendations
+from plumb_recommender.model.state.samples import Samples
 from plumb_recommender.model.table import Floats
 from plumb_recommender.telemetry.families import ArrayHistogram, BareCounter
 from plumb_recommender.telemetry.service import label
@@ -75,9 +75,11 @@ _COMPARISONS = (_Comparison(CPU, "cpu", "cores", 0.01), _Comparison(MEMORY, "mem
 BASE_UNITS = np.array([1000, 1])  # millicores in a core; bytes in a byte
 
 
-def observe_samples(advice: Advice, samples: Samples, *, is_oom: bool = False) -> None:
-    modes = advice.table["mode"][samples.rows]
-    targets = advice.table["published"][samples.rows, :, TARGET] / BASE_UNITS
+def observe_samples(
+    recommendations: Recommendations, samples: Samples, *, is_oom: bool = False
+) -> None:
+    modes = recommendations.table["mode"][samples.rows]
+    targets = recommendations.table["published"][samples.rows, :, TARGET] / BASE_UNITS
     usage = samples.usage / BASE_UNITS
     for mode in np.unique(modes):
         for axis, comparison in enumerate(_COMPARISONS):

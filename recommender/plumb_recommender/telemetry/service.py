@@ -8,8 +8,8 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from plumb_common.model import UpdateMode
 from plumb_common.objects.pod import Role
-from plumb_recommender.model.conditions import UNSUPPORTED
-from plumb_recommender.model.tracked import Tracked
+from plumb_recommender.model.publish.conditions import UNSUPPORTED
+from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.telemetry.families import BareCounter
 
 STEP_LATENCY = Histogram(
@@ -85,16 +85,16 @@ def observe_prometheus_response(method: str, code: int, seconds: float) -> None:
 _seen_apis = {"v1"}  # Katalyst's series appear with its first autoscaler.
 
 
-def count_objects(autoscalers: Iterable[Tracked]) -> None:
+def count_objects(autoscalers: Iterable[VpaState]) -> None:
     counts = collections.Counter(
         (
-            "katalyst" if tracked.autoscaler.katalyst else "v1",
-            tracked.autoscaler.mode,
-            bool(tracked.autoscaler.recommendation),
-            tracked.pods > 0,
-            tracked.autoscaler.condition(UNSUPPORTED) is not None,
+            "katalyst" if vpa.autoscaler.katalyst else "v1",
+            vpa.autoscaler.mode,
+            bool(vpa.autoscaler.recommendation),
+            vpa.pods > 0,
+            vpa.autoscaler.condition(UNSUPPORTED) is not None,
         )
-        for tracked in autoscalers
+        for vpa in autoscalers
     )
     both = (False, True)
     _seen_apis.update(api for api, *_ in counts)

@@ -10,9 +10,9 @@ from plumb_common.objects.vpa import VPAS
 from plumb_common.quantity import CPU, GI, MEMORY, MI
 from plumb_common.times import DAY, HOUR, MINUTE, format_time
 from plumb_recommender.model.adaptive.reasons import reasons
-from plumb_recommender.model.checkpoint import STATE_ANNOTATION
-from plumb_recommender.model.samples import add_usage
-from plumb_recommender.model.schedule import AT_ONCE
+from plumb_recommender.model.checkpoint.format import STATE_ANNOTATION
+from plumb_recommender.model.publish.schedule import AT_ONCE
+from plumb_recommender.model.state.samples import add_usage
 from tests.support import manifests
 from tests.support.recommending import NAMESPACE, Shop, decoded, usage_item
 
@@ -31,7 +31,7 @@ def start_pods(shop, *, reports_resources=True):
         status["resources"] = shop._template["containers"][0]["resources"]
     for pod in list(shop.cluster.pods):
         shop.cluster.pods.put(shop._pod(pod.name, pod.uid, containerStatuses=[status]))
-    shop.fleet.sync(shop.tracked)
+    shop.cluster_state.sync(shop.vpa_state)
     return shop
 
 
@@ -59,9 +59,9 @@ def reconfigure(shop, annotations, mode="InPlace", **vpa):
     manifest = manifests.vpa(
         NAMESPACE, kind="StatefulSet", mode=mode, annotations=annotations, **vpa
     )
-    manifest["metadata"]["generation"] = shop.tracked.autoscaler.generation + 1
+    manifest["metadata"]["generation"] = shop.vpa_state.autoscaler.generation + 1
     shop.cluster.vpas.put(decoded(VPAS, manifest))
-    shop.fleet.sync(shop.tracked)
+    shop.cluster_state.sync(shop.vpa_state)
     return shop
 
 
@@ -73,7 +73,7 @@ def test_classic_answers_for_the_first_day_and_a_switch_loses_nothing():
     shop = run(new_shop(), "1/1Gi", 22 * HOUR)
     young = shop.recommendation()
     assert young == reconfigure(shop, {}).recommendation()
-    assert "classic" in reasons(shop.fleet.histories.adaptive, 0, [True, True])[CPU]
+    assert "classic" in reasons(shop.cluster_state.histories.adaptive, 0, [True, True])[CPU]
 
     classic = run(shop, "1/1Gi", 2 * HOUR).recommendation()
     adaptive = reconfigure(shop, ADAPTIVE).recommendation()
@@ -124,7 +124,7 @@ def test_what_an_oom_called_for_does_not_fade_like_a_spike(learnt):
     shop = learnt(limits="/4Gi")
     shop.oom()
     run(shop, "1/1Gi", 1.5 * DAY)
-    said = reasons(shop.fleet.histories.adaptive, 0, [True, True])[MEMORY]
+    said = reasons(shop.cluster_state.histories.adaptive, 0, [True, True])[MEMORY]
     assert "the highest peak of 8 days (4.8" in said
 
 
@@ -153,11 +153,11 @@ def test_memory_grows_within_a_step_and_the_status_does_not_wait(learnt):
 def test_a_new_target_makes_its_checkpoint_due(learnt):
     def score():
         shop.recommendation()
-        return shop.schedule.checkpoint_scores([shop.tracked], shop.now)[0][0]
+        return shop.schedule.checkpoint_scores([shop.vpa_state], shop.now)[0][0]
 
     shop = learnt()
     shop.recommendation()
-    shop.schedule.saved(shop.tracked.containers["app"], 288, shop.now)
+    shop.schedule.saved(shop.vpa_state.containers["app"], 288, shop.now)
     shop.use("1/1Gi")
     assert score() < 1
     shop.use("1/1030Mi")
@@ -196,10 +196,10 @@ def test_the_busiest_replica_decides(learnt):
     for _ in range(24):
         alone.use("2/2Gi", step=STEP)
         crowd.now += STEP
-        for name in crowd.tracked.members:  # The metrics API's answer is read in batches.
+        for name in crowd.vpa_state.members:  # The metrics API's answer is read in batches.
             size = "2/2Gi" if name == "app-7" else "50m/100Mi"
-            add_usage(crowd.fleet, [usage_item(name, crowd.now, app=size)], crowd.now)
-        crowd.fleet.histories.adaptive.end_pass()
+            add_usage(crowd.cluster_state, [usage_item(name, crowd.now, app=size)], crowd.now)
+        crowd.cluster_state.histories.adaptive.end_pass()
     assert crowd.recommendation().target == alone.recommendation().target
 
 
@@ -268,7 +268,7 @@ def test_without_a_usable_state_it_starts_over_but_keeps_the_peak(learnt, spoil)
 
 
 def test_it_says_why(learnt):
-    said = reasons(learnt().fleet.histories.adaptive, 0, [True, False])
+    said = reasons(learnt().cluster_state.histories.adaptive, 0, [True, False])
     assert said[CPU].startswith("The CPU target, 1.03, is 3% above the usage expected next (1)")
     assert "the highest peak of 8 days (1Gi)" in said[MEMORY]
     assert said[MEMORY].endswith("it is held still, since a change restarts the container.")

@@ -16,13 +16,13 @@ from tests.support.recommending import Shop
 
 
 def workings(shop):
-    [derivation] = derive(shop.advice, shop.tracked, shop.now)
+    [derivation] = derive(shop.recommendations, shop.vpa_state, shop.now)
     return derivation.resources
 
 
 def page(shop, capsys, pods=()):
-    containers = derive(shop.advice, shop.tracked, shop.now)
-    explanation = Explanation(shop.tracked.autoscaler, shop.now, containers, pods, ())
+    containers = derive(shop.recommendations, shop.vpa_state, shop.now)
+    explanation = Explanation(shop.vpa_state.autoscaler, shop.now, containers, pods, ())
     show(explain_result(explanation), Format.TABLE)
     return " ".join(capsys.readouterr().out.split())
 

@@ -10,15 +10,15 @@ from plumb_common.objects.meta import ObjectMeta
 from plumb_common.objects.sizes import SIZES_ANNOTATION, format_sizes, parts_of, take_sizes
 from plumb_common.quantity import CPU
 from plumb_common.times import DAY, HOUR, MINUTE
-from plumb_recommender.model.checkpoint import (
+from plumb_recommender.model.checkpoint.format import (
     checkpoint_names,
     decode_checkpoint,
     encode_checkpoint,
 )
-from plumb_recommender.model.expiry import expired_parts
-from plumb_recommender.model.own_sizes import MOST_ENTRIES
-from plumb_recommender.model.resumption import restore, state_of
-from plumb_recommender.model.samples import add_usage
+from plumb_recommender.model.publish.per_pod import MOST_ENTRIES
+from plumb_recommender.model.state.expiry import expired_parts
+from plumb_recommender.model.state.restore import restore, state_of
+from plumb_recommender.model.state.samples import add_usage
 from tests.support import records
 from tests.support.recommending import NAMESPACE, Shop, usage_item
 
@@ -27,21 +27,24 @@ PER_POD = {"plumb.autoscaling/granularity": "pod"}
 
 def own_sizes(shop):
     shop.status_score()
-    return {part.part: shop.advice.recommendation(part) for part in shop.tracked.shown}
+    return {
+        part.part: shop.recommendations.recommendation(part)
+        for part in shop.vpa_state.published_parts
+    }
 
 
 def use_each(shop, sizes, steps=1, step=MINUTE):
     for _ in range(steps):
         shop.now += step
         items = [usage_item(pod, shop.now, app=size) for pod, size in sizes.items()]
-        add_usage(shop.fleet, items, shop.now)
-        shop.fleet.histories.adaptive.end_pass()
+        add_usage(shop.cluster_state, items, shop.now)
+        shop.cluster_state.histories.adaptive.end_pass()
 
 
 def test_K17_the_mean_is_weighted_by_time_and_outlives_a_restart():
     shop = Shop()
     mean = Katalyst("Inplace", mean_cpu=True)
-    shop.cluster.vpas.put(replace(shop.tracked.autoscaler, katalyst=mean))
+    shop.cluster.vpas.put(replace(shop.vpa_state.autoscaler, katalyst=mean))
     shop.deploy().use("1/1Gi", steps=6, step=10).use("4/1Gi", steps=6, step=10)
     shop.restart()
     assert shop.use("4/1Gi", steps=6, step=10).recommendation().target == {CPU: 3000}
@@ -61,40 +64,44 @@ def test_a_pods_own_size_is_what_it_would_get_alone_before_and_after_a_restart(a
         if pod == "app-0":
             alone.oom(pod)
         expected[pod] = alone.recommendation().target
-        assert alone.advice.table["adaptive"].any() == (algorithm == "adaptive")
+        assert alone.recommendations.table["adaptive"].any() == (algorithm == "adaptive")
     assert {pod: own["app"].target for pod, own in own_sizes(together).items()} == expected
 
-    key, fleet, saved = "app", together.fleet, {}
-    for name, part in together.tracked.parts.items():
+    key, cluster_state, saved = "app", together.cluster_state, {}
+    for name, part in together.vpa_state.parts.items():
         held = (
-            fleet.histories.snapshot(part.histories[key].row),
-            state_of(fleet.histories, part, key),
+            cluster_state.histories.snapshot(part.histories[key].row),
+            state_of(cluster_state.histories, part, key),
         )
         saved[name] = json.dumps(
             encode_checkpoint("x", "app", "app", *held, together.now, part=name)
         )
     assert together.restart() == 0
     for name, body in saved.items():
-        part = together.fleet.part(together.tracked, name)
-        history = together.fleet.history(part, key)
-        restore(together.fleet.histories, history, decode_checkpoint(body.encode(), together.now))
+        part = together.cluster_state.part(together.vpa_state, name)
+        history = together.cluster_state.history(part, key)
+        restore(
+            together.cluster_state.histories,
+            history,
+            decode_checkpoint(body.encode(), together.now),
+        )
     assert {pod: own["app"].target for pod, own in own_sizes(together).items()} == expected
 
 
 def test_a_sample_is_judged_once_and_against_the_target_in_force():
     def judged():
-        shop.fleet.sync(shop.tracked)
+        shop.cluster_state.sync(shop.vpa_state)
         shop.now += MINUTE
         items = [usage_item(pod, shop.now, app="1/1Gi") for pod in ("app-0", "app-1")]
-        return sorted(add_usage(shop.fleet, items, shop.now).rows)
+        return sorted(add_usage(shop.cluster_state, items, shop.now).rows)
 
     shop = Shop(annotations=PER_POD).deploy(["app-0", "app-1"]).use("1/1Gi")
-    shared, own = (t.containers["app"].row for t in (shop.tracked, shop.tracked.parts["app-0"]))
+    shared, own = (t.containers["app"].row for t in (shop.vpa_state, shop.vpa_state.parts["app-0"]))
     assert judged() == [shared, shared]
     parts = parts_of({"app-0": own_sizes(shop)["app-0"]}, {})
-    shop.cluster.vpas.put(replace(shop.tracked.autoscaler, parts=parts))
+    shop.cluster.vpas.put(replace(shop.vpa_state.autoscaler, parts=parts))
     assert judged() == [shared, own]
-    shop.cluster.vpas.put(replace(shop.tracked.autoscaler, annotations={}, generation=9))
+    shop.cluster.vpas.put(replace(shop.vpa_state.autoscaler, annotations={}, generation=9))
     assert judged() == [shared, shared]
 
 
@@ -110,25 +117,28 @@ def test_a_shard_is_awaited_for_a_memory_window_but_for_ever_while_all_are_away(
 
     def expired(days):
         return [
-            p.part for p in expired_parts(shop.fleet.histories, shop.tracked, shop.now + days * DAY)
+            p.part
+            for p in expired_parts(
+                shop.cluster_state.histories, shop.vpa_state, shop.now + days * DAY
+            )
         ]
 
     assert (shop.deploy([]), expired(90)) == (shop, [])
     assert (shop.deploy(["app-0"]), expired(7), expired(9)) == (shop, [], ["app-1"])
-    shop.fleet.forget(shop.tracked)
-    assert len(shop.fleet.histories.rows) == len(shop.fleet.histories.slots) == 0
+    shop.cluster_state.forget(shop.vpa_state)
+    assert len(shop.cluster_state.histories.rows) == len(shop.cluster_state.histories.slots) == 0
 
 
 @pytest.mark.parametrize("name_length", [10, 240])
 def test_a_daemon_set_on_thousands_of_nodes_publishes_the_sizes_that_differ_most(name_length):
     shop, owner = Shop(annotations=PER_POD), records.workload("DaemonSet")
     shop.cluster.workloads["DaemonSet"].put(owner)
-    shop.cluster.vpas.put(replace(shop.tracked.autoscaler, target=owner.ref))
+    shop.cluster.vpas.put(replace(shop.vpa_state.autoscaler, target=owner.ref))
     nodes = {f"app-{number}x": str(number).zfill(name_length) for number in range(3000)}
     template = records.pod(owner=owner)
     for pod, node in nodes.items():
         shop.cluster.pods.put(replace(template, name=pod, uid=pod, node=node))
-    shop.fleet.sync(shop.tracked)
+    shop.cluster_state.sync(shop.vpa_state)
     busy = list(nodes)[1000:1100]
     use_each(shop, dict.fromkeys(nodes, "100m/90Gi") | dict.fromkeys(busy, "900/900Gi"))
 
@@ -141,12 +151,13 @@ def test_a_daemon_set_on_thousands_of_nodes_publishes_the_sizes_that_differ_most
     assert take_sizes(ObjectMeta(annotations={SIZES_ANNOTATION: text}), ("default",)) == sizes
 
     shop.publish()
-    shop.cluster.vpas.put(replace(shop.tracked.autoscaler, parts=parts_of(sizes, {})))
+    shop.cluster.vpas.put(replace(shop.vpa_state.autoscaler, parts=parts_of(sizes, {})))
     assert shop.status_score() == 0
     shop.cluster.pods.remove(NAMESPACE, busy[0])
-    shop.fleet.sync(shop.tracked)
+    shop.cluster_state.sync(shop.vpa_state)
     gone = [
-        expired_parts(shop.fleet.histories, shop.tracked, shop.now + t) for t in (HOUR, 25 * HOUR)
+        expired_parts(shop.cluster_state.histories, shop.vpa_state, shop.now + t)
+        for t in (HOUR, 25 * HOUR)
     ]
     assert list(map(len, gone)) == [0, 1]
 

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from plumb_common.objects.kvpa import KVPAS
-from plumb_recommender.model.retention import RETENTION_ANNOTATION, retention_patch
+from plumb_recommender.model.katalyst.retention import RETENTION_ANNOTATION, retention_patch
 from tests.support import katalyst, records
 
 OPERATOR = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "operator", "uid": "operator"}

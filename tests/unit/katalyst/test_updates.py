@@ -12,7 +12,7 @@ from plumb_common.objects.quota import QUOTAS
 from plumb_common.objects.vparec import Offers
 from plumb_common.ownership import ENABLE_ANNOTATION, SELECTOR_ANNOTATION
 from plumb_common.quantity import QuantityError
-from plumb_recommender.model.katalyst import status_of
+from plumb_recommender.model.katalyst.status import status_of
 from plumb_updater.decide import Reason, Verb
 from tests.support import capacity, katalyst, records
 from tests.support.katalyst import APPLIED, UPDATED, offer

@@ -12,9 +12,9 @@ from plumb_common.model import ContainerPolicy
 from plumb_common.quantity import GI
 from plumb_common.settings import RecommendingSettings
 from plumb_common.times import DAY
-from plumb_recommender.model.checkpoint import State, decode_checkpoint, encode_checkpoint
+from plumb_recommender.model.checkpoint.format import State, decode_checkpoint, encode_checkpoint
 from plumb_recommender.model.estimator import MAX_UPPER_FACTOR, estimate
-from plumb_recommender.model.history import Histories
+from plumb_recommender.model.history.histories import Histories
 from plumb_recommender.model.parameters import Parameters
 from plumb_recommender.model.table import indices
 from plumb_recommender.model.tuning import tune

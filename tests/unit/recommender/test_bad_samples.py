@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from plumb_common.quantity import GI
 from plumb_common.times import DAY, HOUR, MINUTE, format_time
-from plumb_recommender.model.checkpoint import STATE_ANNOTATION, decode_checkpoint
+from plumb_recommender.model.checkpoint.format import STATE_ANNOTATION, decode_checkpoint
 from plumb_recommender.model.parameters import Parameters
-from plumb_recommender.model.samples import PodUsage, add_usage
+from plumb_recommender.model.state.samples import PodUsage, add_usage
 from tests.support.recommending import START, Shop, usage_item
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -27,8 +27,8 @@ FOR_2GI = 2539377048
 
 def read(shop, stamp, size="100m/256Mi"):
     shop.now += MINUTE
-    samples = add_usage(shop.fleet, [usage_item("app-0", stamp, app=size)], shop.now)
-    shop.fleet.histories.adaptive.end_pass()
+    samples = add_usage(shop.cluster_state, [usage_item("app-0", stamp, app=size)], shop.now)
+    shop.cluster_state.histories.adaptive.end_pass()
     return samples
 
 

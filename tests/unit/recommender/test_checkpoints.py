@@ -3,7 +3,11 @@ import pytest
 
 from plumb_common.quantity import GI
 from plumb_common.times import DAY, HOUR, format_time
-from plumb_recommender.model.checkpoint import STATE_ANNOTATION, checkpoint_names, decode_checkpoint
+from plumb_recommender.model.checkpoint.format import (
+    STATE_ANNOTATION,
+    checkpoint_names,
+    decode_checkpoint,
+)
 from tests.support.recommending import START, Shop
 
 

@@ -3,9 +3,9 @@ import pytest
 from plumb_common.quantity import GI, MI
 from plumb_common.times import DAY, HOUR
 from plumb_recommender.model.estimator import finish
-from plumb_recommender.model.expiry import expired_containers
 from plumb_recommender.model.parameters import Parameters
-from plumb_recommender.model.samples import add_usage
+from plumb_recommender.model.state.expiry import expired_containers
+from plumb_recommender.model.state.samples import add_usage
 from plumb_recommender.model.table import indices
 from tests.support.manifests import container, container_policy
 from tests.support.recommending import Shop, usage_item
@@ -43,14 +43,14 @@ def test_N49_a_new_history_has_a_finite_bound_and_says_so():
 
 def test_B2_nothing_is_recommended_before_a_sample():
     shop = Shop().deploy()
-    assert shop.recommendations() == {}
+    assert shop.recommended() == {}
     assert shop.conditions()["RecommendationProvided"].reason == "NoSamples"
 
 
 @pytest.mark.parametrize("policy", [{"mode": "Off"}, {"controlledResources": []}])
 def test_a_policy_that_controls_nothing_is_not_taken_for_missing_usage(policy):
     shop = Shop(policies=[container_policy(**policy)]).deploy().use()
-    assert shop.recommendations() == {}
+    assert shop.recommended() == {}
     assert shop.conditions()["RecommendationProvided"].reason == "NothingControlled"
 
 
@@ -72,7 +72,9 @@ def test_B16_a_zero_peak_can_rise():
 def test_repeated_and_older_samples_are_dropped():
     shop = Shop().deploy().use("100m/256Mi")
     for at in (shop.now, shop.now - 1, shop.now - 400 * DAY):
-        assert not len(add_usage(shop.fleet, [usage_item("app-0", at, app="9/9Gi")], shop.now).rows)
+        assert not len(
+            add_usage(shop.cluster_state, [usage_item("app-0", at, app="9/9Gi")], shop.now).rows
+        )
     assert shop.use().checkpoint()["status"]["totalSamplesCount"] == 2
 
 
@@ -86,9 +88,13 @@ def test_the_minimum_is_split_among_enabled_containers():
 def test_N33_B14_a_renamed_container_leaves_at_once_and_expires_later():
     shop = Shop().deploy().use("0/0").publish()
     shop.deploy(containers=[container("web")]).use("0/0", container="web")
-    assert {n: r.target["memory"] for n, r in shop.recommendations().items()} == {"web": 262144000}
-    assert expired_containers(shop.fleet.histories, shop.tracked, shop.now + 7 * DAY) == []
-    assert expired_containers(shop.fleet.histories, shop.tracked, shop.now + 9 * DAY) == ["app"]
+    assert {n: r.target["memory"] for n, r in shop.recommended().items()} == {"web": 262144000}
+    assert (
+        expired_containers(shop.cluster_state.histories, shop.vpa_state, shop.now + 7 * DAY) == []
+    )
+    assert expired_containers(shop.cluster_state.histories, shop.vpa_state, shop.now + 9 * DAY) == [
+        "app"
+    ]
 
 
 def test_rounding_whole_cores_and_global_maxima():
@@ -112,8 +118,10 @@ def test_rounding_whole_cores_and_global_maxima():
 def test_N08_humanized_memory_is_whole_mebibytes():
     shop = Shop(Parameters(humanize_memory=True)).deploy()
     bounds = indices([[[100] * 3, [3135326126] * 3]]).astype(float)
-    rows = indices([shop.tracked.containers["app"].row])
-    assert finish(shop.fleet.histories, rows, bounds).capped[0, 1].tolist() == [2991 * MI] * 3
+    rows = indices([shop.vpa_state.containers["app"].row])
+    assert (
+        finish(shop.cluster_state.histories, rows, bounds).capped[0, 1].tolist() == [2991 * MI] * 3
+    )
 
 
 def test_only_controlled_resources_are_recommended():
@@ -130,7 +138,7 @@ def test_percentile_and_margin_per_container():
     for name in ("app", "proxy"):
         shop.use("100m", steps=40, container=name).use("500m", steps=59, container=name)
         shop.use("1", container=name)
-    found = shop.recommendations()
+    found = shop.recommended()
     assert (found["app"].target["cpu"], found["proxy"].target["cpu"]) == (126, 1016)
     assert found["app"].lower_bound["cpu"] <= 126
 
@@ -176,9 +184,9 @@ def test_N57_rollouts_leave_nothing_behind():
     shop = Shop()
     for release in range(50):
         shop.deploy([f"app-{release}-{n}" for n in range(10)]).use()
-    histories = shop.fleet.histories
+    histories = shop.cluster_state.histories
     assert (len(histories.rows), len(histories.slots)) == (1, 10)
     assert len(histories.containers["row"]) < 50
-    shop.fleet.forget(shop.tracked)
+    shop.cluster_state.forget(shop.vpa_state)
     assert (len(histories.rows), len(histories.slots)) == (0, 0)
-    assert shop.fleet.members_named("shop", "app-49-0") == ()
+    assert shop.cluster_state.members_named("shop", "app-49-0") == ()

@@ -7,8 +7,8 @@ from plumb_common.objects.meta import OwnerReference, Ref
 from plumb_common.objects.namespace import Namespace
 from plumb_common.objects.vpa import VPA
 from plumb_common.objects.workload import JobState, Workload
+from plumb_recommender.namespaces.opt_in import ENABLED_LABEL
 from plumb_recommender.namespaces.plan import Create, Delete, changes_for, names_for
-from plumb_recommender.namespaces.wishes import ENABLED_LABEL
 
 WEB = Workload("shop", "web", "Deployment", "apps/v1", uid="1")
 REPLICAS = Workload(

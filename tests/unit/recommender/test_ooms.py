@@ -6,7 +6,13 @@ from msgspec.structs import replace
 from plumb_common.objects.pod import Container, ContainerStatus, Pod, Resources, Role, Termination
 from plumb_common.quantity import GI, MI
 from plumb_common.times import DAY, HOUR
-from plumb_recommender.model.kills import EVICTIONS, Evidence, Kill, KillLedger, kills_in
+from plumb_recommender.model.oom.kills import (
+    EVICTIONS,
+    ContainerKill,
+    CountedKills,
+    Evidence,
+    kills_in,
+)
 from tests.support.manifests import container, container_policy
 from tests.support.recommending import Shop, decoded
 
@@ -140,8 +146,10 @@ def test_a_kill_is_read_once_and_at_the_size_that_died():
 
 
 def test_the_ledger_is_bounded_and_forgets_nothing():
-    pod, ledger = killed_pod(GI), KillLedger()
-    kills = [Kill(replace(pod, uid=str(n)), "app", n, GI, Evidence.LIMIT) for n in range(1, 400)]
+    pod, ledger = killed_pod(GI), CountedKills()
+    kills = [
+        ContainerKill(replace(pod, uid=str(n)), "app", n, GI, Evidence.LIMIT) for n in range(1, 400)
+    ]
     for kill in kills:
         assert not ledger.has(kill)
         ledger = ledger.including(kill)

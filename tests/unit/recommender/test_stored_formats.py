@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from plumb_recommender.model.checkpoint import STATE_ANNOTATION
+from plumb_recommender.model.checkpoint.format import STATE_ANNOTATION
 from tests.support.recommending import Shop
 
 # Two days of `adaptive` on 500 to 600 millicores and Mi, and then an OOM kill at 1Gi.

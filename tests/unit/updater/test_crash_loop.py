@@ -7,11 +7,11 @@ from plumb_common.objects.pod import Termination
 from plumb_common.quantity import MI
 from plumb_common.sizing.result import Purpose
 from plumb_common.times import MINUTE
-from plumb_recommender.model.advice import Advice
-from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.kill_counting import learn_kills
-from plumb_recommender.model.kills import kills_in
+from plumb_recommender.model.oom.kills import kills_in
 from plumb_recommender.model.parameters import Parameters
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.state.cluster_state import ClusterState
+from plumb_recommender.model.state.oom_counting import learn_kills
 from plumb_updater.decide import Ledger, Verb
 from tests.support import records
 from tests.support.planning import NOW, World
@@ -25,9 +25,9 @@ class CrashLoop(World):
     def __init__(self, replicas, request, mode):
         super().__init__(replicas=replicas, requests=f"100m/{request}", limits="/300Mi")
         self.autoscale(None, mode=mode)
-        self.fleet = Fleet(self.cluster, Parameters())
-        self.advice = Advice(self.fleet, fresh_for=3 * MINUTE)
-        self.tracked = self.fleet.track(self.autoscaler)
+        self.cluster_state = ClusterState(self.cluster, Parameters())
+        self.recommendations = Recommendations(self.cluster_state, fresh_for=3 * MINUTE)
+        self.vpa_state = self.cluster_state.track(self.autoscaler)
         self.cgroups, self.next_start, self.backoff = {}, {}, {}
 
     def limit(self, name):
@@ -37,7 +37,7 @@ class CrashLoop(World):
         old = self.pod(name)
         status = replace(old.statuses[0], **fields)
         self.change(name, statuses=(status,), ready_since=status.running_since)
-        self.tracked.unlearnt += tuple(kills_in(self.pod(name), old))
+        self.vpa_state.pending_ooms += tuple(kills_in(self.pod(name), old))
 
     def run_kubelet(self):
         for name in [pod.name for pod in self.cluster.pods]:
@@ -53,10 +53,10 @@ class CrashLoop(World):
             self.set_status(name, resources=self.pod(name).containers[0].resources)
 
     def run_recommender(self):
-        self.fleet.sync(self.tracked)
-        list(learn_kills(self.fleet, self.tracked, self.now))
-        self.advice.update([self.tracked], self.now)
-        recommendation = self.advice.recommendation(self.tracked)
+        self.cluster_state.sync(self.vpa_state)
+        list(learn_kills(self.cluster_state, self.vpa_state, self.now))
+        self.recommendations.update([self.vpa_state], self.now)
+        recommendation = self.recommendations.recommendation(self.vpa_state)
         self.autoscaler = replace(self.autoscaler, recommendation=recommendation)
         self.cluster.vpas.put(self.autoscaler)
 

@@ -19,10 +19,10 @@ from plumb_recommender.model.estimator import (
     finish,
     recent_peaks,
 )
-from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.plausibility import LASTING_SKEW
+from plumb_recommender.model.history.plausibility import LASTING_SKEW
+from plumb_recommender.model.state.cluster_state import ClusterState
+from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Mask, Now, Table, indices
-from plumb_recommender.model.tracked import Tracked
 
 # A tenth of a confidence interval. The upper bound is then still 11 times its percentile.
 LOW_CONFIDENCE = 0.1
@@ -32,12 +32,12 @@ _RESIZES = np.array([mode.resizes for mode in MODES])
 _UNPUBLISHED = (0,) * 9
 
 
-class Advice:
+class Recommendations:
     """Columns per history, as of its last `update`. A target of 0 is no recommendation."""
 
-    def __init__(self, fleet: Fleet, *, fresh_for: float) -> None:
+    def __init__(self, cluster_state: ClusterState, *, fresh_for: float) -> None:
         """A container's last reading counts as its usage for `fresh_for` seconds."""
-        self.fleet = fleet
+        self.cluster_state = cluster_state
         self._fresh_for = fresh_for
         self.table = Table(
             values=(2, 4),
@@ -54,11 +54,11 @@ class Advice:
             usage_max=(2,),
             skewed=(),  # whether some replica's readings have long been stamped wrongly
         )
-        fleet.histories.rows.add(self.table)
+        cluster_state.histories.rows.add(self.table)
 
-    def update(self, batch: Sequence[Tracked], now: float) -> Indices:
+    def update(self, batch: Sequence[VpaState], now: float) -> Indices:
         """Return the rows that were updated: each autoscaler's `containers`, in order."""
-        rows = indices([h.row for tracked in batch for h in tracked.containers.values()])
+        rows = indices([h.row for vpa in batch for h in vpa.containers.values()])
         self._read_statuses(batch, rows)
         self._read_pods(batch, rows, now)
         self._finish_rebuilding(batch)
@@ -67,7 +67,7 @@ class Advice:
 
     def advise(self, rows: Indices, now: Now, held: Floats | float = 0) -> None:
         """Work out `values` from the histories and the other columns. None goes below `held`."""
-        histories, published = self.fleet.histories, self.table["published"][rows]
+        histories, published = self.cluster_state.histories, self.table["published"][rows]
         targets = adaptive_targets(histories, rows, self.table["in_place"][rows] > 0, now)
         # An adaptive target is already held still, so its bounds leave the updater no leeway.
         bounds, known = np.repeat(targets[:, :, None], 3, axis=2), targets > 0
@@ -92,9 +92,9 @@ class Advice:
         floors = np.where(has_peaks, recent_peaks(histories, rows, now), kept)
         self.table["limit_floor"][rows] = floors * ((floors > target) & (target > 0))
 
-    def recommendation(self, tracked: Tracked) -> dict[str, ContainerRecommendation]:
+    def recommendation(self, vpa: VpaState) -> dict[str, ContainerRecommendation]:
         entries = {}
-        for container, history in tracked.containers.items():
+        for container, history in vpa.containers.items():
             values = self.table["values"][history.row].astype(np.int64).tolist()
             if offered := {r: v for r, v in zip(RESOURCES, values, strict=True) if v[TARGET]}:
                 target, lower, upper, uncapped = (
@@ -105,12 +105,12 @@ class Advice:
                 entries[container] = ContainerRecommendation(target, lower, upper, uncapped, floor)
         return entries
 
-    def _read_statuses(self, batch: Sequence[Tracked], rows: Indices) -> None:
+    def _read_statuses(self, batch: Sequence[VpaState], rows: Indices) -> None:
         flat: list[int] = []
-        for tracked in batch:
-            mode = MODES.index(tracked.autoscaler.mode)
-            for container in tracked.containers:
-                entry = tracked.autoscaler.recommendation.get(container)
+        for vpa in batch:
+            mode = MODES.index(vpa.autoscaler.mode)
+            for container in vpa.containers:
+                entry = vpa.autoscaler.recommendation.get(container)
                 flat += _flatten(entry) if entry else _UNPUBLISHED
                 flat.append(mode)
         read = np.array(flat, float).reshape(-1, 10)
@@ -118,11 +118,11 @@ class Advice:
         self.table["published_floor"][rows] = read[:, 8]
         self.table["mode"][rows] = read[:, 9]
 
-    def _read_pods(self, batch: Sequence[Tracked], rows: Indices, now: float) -> None:
-        readings, table = self.fleet.readings, self.table
+    def _read_pods(self, batch: Sequence[VpaState], rows: Indices, now: float) -> None:
+        readings, table = self.cluster_state.readings, self.table
         slots = indices([s for t in batch for m in t.members.values() for s in m.slots.values()])
         slots = slots[readings["active"][slots] > 0]
-        owners = self.fleet.histories.rows_of(slots)
+        owners = self.cluster_state.histories.rows_of(slots)
         recent = readings["read_at"][slots, None] >= now - self._fresh_for
         usage = np.where(recent, readings["usage"][slots], np.nan)
 
@@ -146,18 +146,18 @@ class Advice:
         table["usage_max"][rows] = np.nan
         np.fmax.at(table["usage_max"], owners, usage)
 
-    def _finish_rebuilding(self, batch: Sequence[Tracked]) -> None:
+    def _finish_rebuilding(self, batch: Sequence[VpaState]) -> None:
         """A history that replaced an unreadable checkpoint is trusted once it is long enough."""
         for history in (h for t in batch for h in t.containers.values() if h.state.rebuilding):
-            if not _unsure(confidence_of(self.fleet.histories, indices([history.row])))[0]:
+            if not _unsure(confidence_of(self.cluster_state.histories, indices([history.row])))[0]:
                 history.state = replace(history.state, rebuilding=False)
 
-    def _held_sizes(self, batch: Sequence[Tracked], rows: Indices) -> Floats:
+    def _held_sizes(self, batch: Sequence[VpaState], rows: Indices) -> Floats:
         """Return how low the bounds may go while history is known to be missing."""
         missing = [
-            tracked.awaits_history is not None or history.state.rebuilding
-            for tracked in batch
-            for history in tracked.containers.values()
+            vpa.awaits_history is not None or history.state.rebuilding
+            for vpa in batch
+            for history in vpa.containers.values()
         ]
         held = np.zeros((len(rows), 2, 3))
         if any(missing):

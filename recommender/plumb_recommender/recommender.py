@@ -22,14 +22,14 @@ from plumb_common.runtime.tasks import Pacer, background, wait_for_event
 from plumb_common.store import Store
 from plumb_recommender.checkpoints import Checkpoints
 from plumb_recommender.flags import RecommenderFlags, Storage
-from plumb_recommender.model import schedule
-from plumb_recommender.model.advice import Advice
-from plumb_recommender.model.catalogue import Catalogue
-from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.kills import Eviction
+from plumb_recommender.model.checkpoint.index import CheckpointIndex
+from plumb_recommender.model.oom.kills import EvictionEvent
 from plumb_recommender.model.parameters import shaping_arguments
-from plumb_recommender.model.samples import add_usage
-from plumb_recommender.model.tracked import Tracked
+from plumb_recommender.model.publish import schedule
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.state.cluster_state import ClusterState
+from plumb_recommender.model.state.samples import add_usage
+from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.ooms import OomResponder
 from plumb_recommender.prometheus.backfill import Backfill
 from plumb_recommender.statuses import Statuses
@@ -49,24 +49,35 @@ _RETRY_LOAD = 2.0
 _LONGEST_FINAL_FLUSH = 25.0
 
 
-class Term:
+class Recommender:
     def __init__(
-        self, service: Service[RecommenderFlags], catalogue: Catalogue, evictions: Store[Eviction]
+        self,
+        service: Service[RecommenderFlags],
+        checkpoint_index: CheckpointIndex,
+        evictions: Store[EvictionEvent],
     ) -> None:
         self._flags = flags = service.flags
         self._cluster, self._probes, self._evictions = service.cluster, service.probes, evictions
         client, problem_with = service.client, service.owners.problem_with
         per_vpa_config = flags.feature_gates.enabled(Gate.PER_VPA_CONFIG)
-        self._fleet = Fleet(service.cluster, flags, per_vpa_config=per_vpa_config)
-        self._advice = Advice(self._fleet, fresh_for=max(3 * flags.recommender_interval, 120))
-        self._schedule = schedule.Schedule(self._advice, flags.recommender_interval, problem_with)
-        self._checkpoints = Checkpoints(
-            client, catalogue, self._fleet, self._schedule, shaping_arguments(service.given)
+        self._cluster_state = ClusterState(service.cluster, flags, per_vpa_config=per_vpa_config)
+        self._recommendations = Recommendations(
+            self._cluster_state, fresh_for=max(3 * flags.recommender_interval, 120)
         )
-        self._statuses = Statuses(client, self._advice, self._schedule, problem_with)
+        self._schedule = schedule.Schedule(
+            self._recommendations, flags.recommender_interval, problem_with
+        )
+        self._checkpoints = Checkpoints(
+            client,
+            checkpoint_index,
+            self._cluster_state,
+            self._schedule,
+            shaping_arguments(service.given),
+        )
+        self._statuses = Statuses(client, self._recommendations, self._schedule, problem_with)
         self._writer = Writer(self._perform, flags.update_worker_count)
         self._ooms = OomResponder(
-            self._advice, self._schedule, self._writer, self._served, self._restore
+            self._recommendations, self._schedule, self._writer, self._served, self._restore
         )
         self._usage = (
             ExternalMetrics(client, flags)
@@ -74,7 +85,7 @@ class Term:
             else ResourceMetrics(client, flags)
         )
         self._backfill = (
-            Backfill(self._fleet, flags, self._publish_due, flags.recommender_interval)
+            Backfill(self._cluster_state, flags, self._publish_due, flags.recommender_interval)
             if flags.storage is Storage.PROMETHEUS
             else None
         )
@@ -86,7 +97,7 @@ class Term:
             undo.callback(self._cluster.subscribe_autoscalers(self._autoscaler_changed))
             undo.callback(self._cluster.pods.subscribe(self._ooms.pod_changed))
             undo.callback(self._evictions.subscribe(self._ooms.eviction_changed))
-            self._probes.expositions.append(series := partial(exposition, self._advice))
+            self._probes.expositions.append(series := partial(exposition, self._recommendations))
             undo.callback(self._probes.expositions.remove, series)
             undo.callback(telemetry.count_objects, ())
             self._changed.update(autoscaler.key for autoscaler in self._cluster.autoscalers())
@@ -105,7 +116,7 @@ class Term:
                         await self._make_passes()
             finally:
                 timeout = min(self._flags.checkpoints_timeout, _LONGEST_FINAL_FLUSH)
-                await self._save(list(self._fleet.tracked.values()), timeout)
+                await self._save(list(self._cluster_state.vpas.values()), timeout)
 
     def _served(self, key: Ref) -> Autoscaler | None:
         found = self._cluster.autoscaler(key)
@@ -113,10 +124,10 @@ class Term:
 
     async def _perform(self, write: Write, urgent: bool) -> bool:
         if write.container is not None:
-            return await self._checkpoints.save(write.tracked, write.container, urgent=urgent)
-        if write.tracked.loaded and self._served(write.tracked.key):
-            await self._sync([write.tracked])
-            return await self._statuses.publish(write.tracked, urgent=urgent)
+            return await self._checkpoints.save(write.vpa, write.container, urgent=urgent)
+        if write.vpa.loaded and self._served(write.vpa.key):
+            await self._sync([write.vpa])
+            return await self._statuses.publish(write.vpa, urgent=urgent)
         return False
 
     async def _make_passes(self) -> None:
@@ -130,7 +141,7 @@ class Term:
                 await asyncio.sleep(max(began + interval - time.monotonic(), 0))
 
     async def make_pass(self) -> None:
-        everyone, step = list(self._fleet.tracked.values()), telemetry.STEP_LATENCY.labels
+        everyone, step = list(self._cluster_state.vpas.values()), telemetry.STEP_LATENCY.labels
         with step("LoadPods").time():
             await self._sync(everyone)
         with step("LoadMetrics").time():
@@ -142,7 +153,7 @@ class Term:
         # Only now, since writing costs more than reviewing and would hold the review up.
         self._writer.promptly(w for s, w in chain(statuses, checkpoints) if s == schedule.AT_ONCE)
 
-        histories = len(self._fleet.histories.rows)
+        histories = len(self._cluster_state.histories.rows)
         status_budget = max(len(everyone) * schedule.STATUS_SHARE, schedule.LEAST_BUDGET)
         checkpoint_budget = max(
             histories * schedule.CHECKPOINT_SHARE,
@@ -156,49 +167,49 @@ class Term:
         self._writer.routinely(filter(None, chain.from_iterable(turns)))
         telemetry.HISTORIES.set(histories)
         telemetry.count_objects(everyone)
-        telemetry.count_resource_reads(self._fleet.resource_reads)
+        telemetry.count_resource_reads(self._cluster_state.resource_reads)
 
-    async def _sync(self, autoscalers: Sequence[Tracked]) -> None:
+    async def _sync(self, autoscalers: Sequence[VpaState]) -> None:
         pacer = Pacer()
-        for tracked in autoscalers:
-            if tracked.restored:
-                self._fleet.sync(tracked)
-                if tracked.unlearnt:
-                    self._ooms.notice(tracked)
+        for vpa in autoscalers:
+            if vpa.restored:
+                self._cluster_state.sync(vpa)
+                if vpa.pending_ooms:
+                    self._ooms.notice(vpa)
                 await pacer.breathe()
 
-    async def _sample(self, autoscalers: Sequence[Tracked], only: set[Ref] | None) -> None:
+    async def _sample(self, autoscalers: Sequence[VpaState], only: set[Ref] | None) -> None:
         pacer = Pacer()
         async for items in self._usage.read(autoscalers):
-            samples = add_usage(self._fleet, items, time.time(), only)
-            observe_samples(self._advice, samples)
+            samples = add_usage(self._cluster_state, items, time.time(), only)
+            observe_samples(self._recommendations, samples)
             telemetry.IMPOSSIBLE_READINGS.inc(samples.impossible)
             await pacer.breathe()
-        while self._fleet.histories.adaptive.end_pass(most=_HISTORIES_AT_ONCE):
+        while self._cluster_state.histories.adaptive.end_pass(most=_HISTORIES_AT_ONCE):
             await pacer.breathe()
 
-    async def _review_statuses(self, autoscalers: Sequence[Tracked]) -> list[tuple[float, Write]]:
+    async def _review_statuses(self, autoscalers: Sequence[VpaState]) -> list[tuple[float, Write]]:
         """Return the statuses that are due."""
         return [
-            (score, Write(tracked))
+            (score, Write(vpa))
             async for batch in _batches(autoscalers)
-            for score, tracked in zip(self._schedule.review(batch, time.time()), batch, strict=True)
+            for score, vpa in zip(self._schedule.review(batch, time.time()), batch, strict=True)
             if score >= 1
         ]
 
     async def _review_checkpoints(
-        self, autoscalers: Sequence[Tracked]
+        self, autoscalers: Sequence[VpaState]
     ) -> list[tuple[float, Write]]:
         return [
-            (score, Write(tracked, container))
+            (score, Write(vpa, container))
             async for batch in _batches(autoscalers)
-            for score, tracked, container in self._schedule.checkpoint_scores(batch, time.time())
+            for score, vpa, container in self._schedule.checkpoint_scores(batch, time.time())
         ]
 
-    async def _save(self, autoscalers: Sequence[Tracked], timeout: float) -> None:
-        for tracked in autoscalers:
-            if tracked.loaded and tracked.unlearnt:
-                self._ooms.learn(tracked)
+    async def _save(self, autoscalers: Sequence[VpaState], timeout: float) -> None:
+        for vpa in autoscalers:
+            if vpa.loaded and vpa.pending_ooms:
+                self._ooms.learn(vpa)
         unsaved = sorted(await self._review_checkpoints(autoscalers), key=lambda pair: -pair[0])
         await self._writer.flush([write for _, write in unsaved], timeout)
 
@@ -221,52 +232,52 @@ class Term:
                 await asyncio.sleep(_GATHER_CHANGES)
                 with telemetry.STEP_LATENCY.labels("LoadVPAs").time():
                     changed = await self._adopt()
-                new = [tracked for tracked in changed if tracked.last_write is None]
-                await self._sample(new, only={tracked.key for tracked in new})
+                new = [vpa for vpa in changed if vpa.last_write is None]
+                await self._sample(new, only={vpa.key for vpa in new})
                 await self._publish_due(changed)
 
-    async def _publish_due(self, autoscalers: Sequence[Tracked]) -> None:
+    async def _publish_due(self, autoscalers: Sequence[VpaState]) -> None:
         self._writer.promptly(write for _, write in await self._review_statuses(autoscalers))
 
-    async def _adopt(self) -> list[Tracked]:
+    async def _adopt(self) -> list[VpaState]:
         """Take on new autoscalers and let go of others. Return the changed ones that remain."""
         keys, self._changed = self._changed, set()
         kept, leaving, pacer = [], [], Pacer()
         for key in keys:
             await pacer.breathe()
-            tracked = self._fleet.tracked.get(key)
+            vpa = self._cluster_state.vpas.get(key)
             if autoscaler := self._served(key):
-                kept.append(tracked or self._fleet.track(autoscaler))
-            elif tracked:
-                leaving.append(tracked)
-        handed_over = [tracked for tracked in leaving if self._cluster.autoscaler(tracked.key)]
+                kept.append(vpa or self._cluster_state.track(autoscaler))
+            elif vpa:
+                leaving.append(vpa)
+        handed_over = [vpa for vpa in leaving if self._cluster.autoscaler(vpa.key)]
         await self._save(handed_over, self._flags.checkpoints_timeout)
-        for tracked in leaving:
-            self._fleet.forget(tracked)
+        for vpa in leaving:
+            self._cluster_state.forget(vpa)
         try:
             await self._restore(kept)
         except ApiError as error:
             log.warning("Cannot load checkpoints; their autoscalers wait", error=str(error))
-            self._changed.update(tracked.key for tracked in kept if not tracked.restored)
+            self._changed.update(vpa.key for vpa in kept if not vpa.restored)
         await self._sync(kept)
         return kept
 
-    async def _restore(self, autoscalers: Sequence[Tracked]) -> None:
+    async def _restore(self, autoscalers: Sequence[VpaState]) -> None:
         """Read the checkpoints of those that are new. Raises ApiError."""
-        await self._checkpoints.load([tracked for tracked in autoscalers if not tracked.restored])
-        for tracked in autoscalers:
-            if not tracked.restored and self._fleet.holds(tracked):
-                tracked.restored = True
+        await self._checkpoints.load([vpa for vpa in autoscalers if not vpa.restored])
+        for vpa in autoscalers:
+            if not vpa.restored and self._cluster_state.holds(vpa):
+                vpa.restored = True
                 if self._backfill:
-                    self._backfill.ask_for(tracked)
+                    self._backfill.ask_for(vpa)
 
 
-async def _batches(autoscalers: Sequence[Tracked]) -> AsyncIterator[list[Tracked]]:
+async def _batches(autoscalers: Sequence[VpaState]) -> AsyncIterator[list[VpaState]]:
     """Yield the loaded ones, a few milliseconds' work at a time."""
     pacer = Pacer()
     for start in range(0, len(autoscalers), _BATCH):
         await pacer.breathe()
-        yield [tracked for tracked in autoscalers[start : start + _BATCH] if tracked.loaded]
+        yield [vpa for vpa in autoscalers[start : start + _BATCH] if vpa.loaded]
 
 
 def _configuration(autoscaler: Autoscaler) -> tuple[object, ...]:

@@ -11,10 +11,10 @@ from plumb_common.quantity import MEMORY
 from plumb_common.settings import LimitRule
 from plumb_common.sizing.annotations import declared_resources
 from plumb_common.sizing.container import keeps_limit
-from plumb_recommender.model.kills import Evidence, Kill
+from plumb_recommender.model.oom.kills import ContainerKill, Evidence
 
 
-def repeat_base(kill: Kill, autoscaler: Autoscaler, cluster: Cluster) -> float:
+def repeat_base(kill: ContainerKill, autoscaler: Autoscaler, cluster: Cluster) -> float:
     """Return an amount such that any higher request gets a higher limit than the fatal one."""
     policy = autoscaler.policy_for(kill.container)
     settings = cluster.settings_of(autoscaler).of(kill.container)
@@ -39,7 +39,7 @@ def repeat_base(kill: Kill, autoscaler: Autoscaler, cluster: Cluster) -> float:
     return max(kill.request, kill.memory / ratio, min(kill.memory, limit))
 
 
-def declared_for(kill: Kill, cluster: Cluster) -> Resources:
+def declared_for(kill: ContainerKill, cluster: Cluster) -> Resources:
     pod = kill.pod
     template = cluster.ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
     written = {c.name: c.resources for c in template.containers} if template else {}

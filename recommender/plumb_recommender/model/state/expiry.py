@@ -2,40 +2,40 @@
 
 from plumb_common.parts import is_node, may_return
 from plumb_common.times import DAY
-from plumb_recommender.model.history import Histories
-from plumb_recommender.model.tracked import Tracked
+from plumb_recommender.model.history.histories import Histories
+from plumb_recommender.model.state.vpa_state import VpaState
 
 # Nodes come and go in numbers, and hardly ever come back.
 _NODE_PATIENCE = DAY
 
 
-def expired_containers(histories: Histories, tracked: Tracked, now: float) -> list[str]:
+def expired_containers(histories: Histories, vpa: VpaState, now: float) -> list[str]:
     """Return the containers that have been gone for a whole memory window."""
-    if len(tracked.histories) == len(tracked.containers) or not tracked.members:
+    if len(vpa.histories) == len(vpa.containers) or not vpa.members:
         return []
     windows = histories.tuning["memory_window"]
-    present = set(tracked.containers).union(*(m.slots for m in tracked.members.values()))
+    present = set(vpa.containers).union(*(m.slots for m in vpa.members.values()))
     return [
         container
-        for container, history in tracked.histories.items()
+        for container, history in vpa.histories.items()
         if container not in present
         and _idle_for(histories, history.row, now) > windows[history.row]
     ]
 
 
-def expired_parts(histories: Histories, tracked: Tracked, now: float) -> list[Tracked]:
+def expired_parts(histories: Histories, vpa: VpaState, now: float) -> list[VpaState]:
     """Return the parts that have no pod, and are not expected to get one again."""
     windows = histories.tuning["memory_window"]
 
-    def is_awaited(part: Tracked) -> bool:
+    def is_awaited(part: VpaState) -> bool:
         # As with the shared history, time does not count while the whole workload is away.
-        return not tracked.members or any(
+        return not vpa.members or any(
             _idle_for(histories, history.row, now)
             <= (_NODE_PATIENCE if is_node(part.part) else windows[history.row])
             for history in part.histories.values()
         )
 
-    podless = (part for part in tracked.parts.values() if tracked.loaded and not part.members)
+    podless = (part for part in vpa.parts.values() if vpa.loaded and not part.members)
     return [part for part in podless if not (may_return(part.part) and is_awaited(part))]
 
 

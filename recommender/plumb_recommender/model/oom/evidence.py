@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from plumb_common.cluster import Cluster
 from plumb_common.model import Autoscaler
 from plumb_common.quantity import MEMORY
-from plumb_recommender.model.history import Histories
-from plumb_recommender.model.kills import Evidence, Kill
-from plumb_recommender.model.repeat_kills import declared_for, repeat_base
+from plumb_recommender.model.history.histories import Histories
+from plumb_recommender.model.oom.kills import ContainerKill, Evidence
+from plumb_recommender.model.oom.repeat_kills import declared_for, repeat_base
 from plumb_recommender.model.table import indices
 
 # Shares of the limit.
@@ -19,13 +19,13 @@ _QUICK = 30.0
 def add_kill(
     histories: Histories,
     slot: int,
-    kill: Kill,
+    kill: ContainerKill,
     autoscaler: Autoscaler,
     cluster: Cluster,
     now: float,
     *,
     pod_died_before: bool = False,
-) -> Kill | None:
+) -> ContainerKill | None:
     """Enter a kill into the slot's history. Return it as it was counted, if it was."""
     time = min(kill.time, now)
     used = float(histories.containers["used"][slot])

@@ -25,7 +25,7 @@ class Evidence(Enum):
     PEAK = auto()  # or the request; it died far under its limit, so the node ran out
 
 
-class Kill(Record):
+class ContainerKill(Record):
     pod: Pod
     container: str
     time: float
@@ -42,7 +42,9 @@ def pod_token(uid: str) -> str:
     return hashlib.blake2s(uid.encode(), digest_size=5).hexdigest()
 
 
-def kills_in(pod: Pod, before: Pod | None = None, *, possible_too: bool = False) -> Iterator[Kill]:
+def kills_in(
+    pod: Pod, before: Pod | None = None, *, possible_too: bool = False
+) -> Iterator[ContainerKill]:
     """Yield the OOM kills that a pod's status shows and `before` did not, oldest first."""
     for status in pod.statuses:
         for run in (status.last_terminated, status.terminated):
@@ -59,7 +61,7 @@ def kills_in(pod: Pod, before: Pod | None = None, *, possible_too: bool = False)
                 continue
             resources = sized.resources_in_force(container)
             limit = resources.limits.get(MEMORY)
-            yield Kill(
+            yield ContainerKill(
                 pod,
                 status.name,
                 time=run.finished or run.started or pod.created,
@@ -72,35 +74,35 @@ def kills_in(pod: Pod, before: Pod | None = None, *, possible_too: bool = False)
             )
 
 
-class KillLedger(Wire):
+class CountedKills(Wire):
     """The time of each pod's last counted kill. Any kill up to `until` counts as counted."""
 
     until: float = 0
     pods: dict[str, float] = msgspec.field(default_factory=dict)
 
-    def has(self, kill: Kill) -> bool:
+    def has(self, kill: ContainerKill) -> bool:
         return kill.time <= max(self.until, self.pods.get(_entry_of(kill), 0))
 
-    def knows_pod_of(self, kill: Kill) -> bool:
+    def knows_pod_of(self, kill: ContainerKill) -> bool:
         return _entry_of(kill) in self.pods
 
-    def including(self, kill: Kill) -> "KillLedger":
-        return self.joined(KillLedger(pods={_entry_of(kill): kill.time}))
+    def including(self, kill: ContainerKill) -> "CountedKills":
+        return self.joined(CountedKills(pods={_entry_of(kill): kill.time}))
 
-    def joined(self, other: "KillLedger") -> "KillLedger":
+    def joined(self, other: "CountedKills") -> "CountedKills":
         if other == self:  # Most are empty, and go on sharing one object.
             return self
         pods = self.pods | {pod: max(at, self.pods.get(pod, 0)) for pod, at in other.pods.items()}
         forgotten = sorted(pods.values())[:-_MOST_REMEMBERED]
         until = max(self.until, other.until, *forgotten)
-        return KillLedger(until, {pod: at for pod, at in pods.items() if at > until})
+        return CountedKills(until, {pod: at for pod, at in pods.items() if at > until})
 
 
-def _entry_of(kill: Kill) -> str:
+def _entry_of(kill: ContainerKill) -> str:
     return pod_token(kill.pod.uid + ("/evicted" if kill.evidence is Evidence.USAGE else ""))
 
 
-class Eviction(Record):
+class EvictionEvent(Record):
     """An Event by which a kubelet reports that it evicted a pod."""
 
     namespace: str
@@ -110,11 +112,12 @@ class Eviction(Record):
     time: float
     memory_usage: tuple[tuple[str, float], ...]  # by container, if memory ran short
 
-    def kills(self, pod: Pod) -> list[Kill]:
+    def kills(self, pod: Pod) -> list[ContainerKill]:
         if self.pod_uid not in ("", pod.uid):
             return []
         return [
-            Kill(pod, name, self.time, used, Evidence.USAGE) for name, used in self.memory_usage
+            ContainerKill(pod, name, self.time, used, Evidence.USAGE)
+            for name, used in self.memory_usage
         ]
 
 
@@ -129,7 +132,7 @@ class _WireEvent(Wire):
     first_timestamp: datetime | None = None
 
 
-def _to_eviction(wire: _WireEvent) -> Eviction:
+def _to_eviction(wire: _WireEvent) -> EvictionEvent:
     meta, pod = wire.metadata, wire.involved_object
     containers, usages, starved = (
         [entry.strip() for entry in (meta.annotations or {}).get(name, "").split(",")]
@@ -143,7 +146,7 @@ def _to_eviction(wire: _WireEvent) -> Eviction:
         if container and resource == MEMORY
     )
     time = wire.first_timestamp.timestamp() if wire.first_timestamp else meta.created
-    return Eviction(meta.namespace, meta.name, pod.name, pod.uid, time, usage)
+    return EvictionEvent(meta.namespace, meta.name, pod.name, pod.uid, time, usage)
 
 
 EVICTIONS = Kind(Resource("v1", "events", "Event"), decoder(_WireEvent, _to_eviction))

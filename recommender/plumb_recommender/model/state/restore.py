@@ -7,11 +7,16 @@ import msgspec
 from msgspec.structs import replace
 
 from plumb_common.objects.pod import Pod
-from plumb_recommender.model.checkpoint import Checkpoint, CheckpointEntry, State, decode_checkpoint
-from plumb_recommender.model.history import Histories
-from plumb_recommender.model.kills import pod_token
-from plumb_recommender.model.plausibility import TOLERATED_SKEW
-from plumb_recommender.model.tracked import History, Tracked
+from plumb_recommender.model.checkpoint.format import (
+    Checkpoint,
+    CheckpointEntry,
+    State,
+    decode_checkpoint,
+)
+from plumb_recommender.model.history.histories import Histories
+from plumb_recommender.model.history.plausibility import TOLERATED_SKEW
+from plumb_recommender.model.oom.kills import pod_token
+from plumb_recommender.model.state.vpa_state import History, VpaState
 
 _MOST_OPEN_PEAKS = 32
 
@@ -59,12 +64,12 @@ def restore(histories: Histories, history: History, checkpoint: Checkpoint) -> N
     history.restored_until = checkpoint.history.last_sample
 
 
-def state_of(histories: Histories, tracked: Tracked, container: str) -> State:
+def state_of(histories: Histories, vpa: VpaState, container: str) -> State:
     """Return what a checkpoint needs besides the histograms."""
-    history, containers = tracked.histories[container], histories.containers
+    history, containers = vpa.histories[container], histories.containers
     peaks = (
         (int(containers["peak"][slot]), int(containers["interval_end"][slot]), member.pod.uid)
-        for member in tracked.members.values()
+        for member in vpa.members.values()
         if (slot := member.slots.get(container)) is not None
     )
     highest = heapq.nlargest(_MOST_OPEN_PEAKS, peaks)

@@ -10,8 +10,8 @@ import numpy as np
 
 from plumb_common.objects.meta import Ref, Wire
 from plumb_common.quantity import CPU, MEMORY, QuantityError, WireQuantity, parse_amount
-from plumb_recommender.model.fleet import Fleet
-from plumb_recommender.model.plausibility import date_readings, is_impossible
+from plumb_recommender.model.history.plausibility import date_readings, is_impossible
+from plumb_recommender.model.state.cluster_state import ClusterState
 from plumb_recommender.model.table import ON_CPU, ON_MEMORY, Floats, Indices, Mask, indices
 
 # Without a zone, some dates cannot be compared or turned into seconds.
@@ -46,7 +46,10 @@ class Samples(NamedTuple):
 
 
 def add_usage(
-    fleet: Fleet, items: Iterable[PodUsage], now: float, only: Container[Ref] | None = None
+    cluster_state: ClusterState,
+    items: Iterable[PodUsage],
+    now: float,
+    only: Container[Ref] | None = None,
 ) -> Samples:
     """Add the items to every history, or `only` to some autoscalers'.
 
@@ -54,7 +57,7 @@ def add_usage(
     """
     flat: list[float] = []
     for item in items:
-        members = fleet.members_named(item.metadata.namespace, item.metadata.name)
+        members = cluster_state.members_named(item.metadata.namespace, item.metadata.name)
         if not members:
             continue
         time = item.timestamp.timestamp()
@@ -66,23 +69,25 @@ def add_usage(
                     flat += (slot, time, cpu, memory)
     table = np.array(flat, float).reshape(-1, 4)
     slots, first = np.unique(indices(table[:, 0]), return_index=True)
-    times, is_new = _date(fleet, slots, table[first, 1], now)
+    times, is_new = _date(cluster_state, slots, table[first, 1], now)
     slots, times, usage = slots[is_new], times[is_new], np.ceil(table[first[is_new], 2:])
-    impossible = is_impossible(usage, fleet.readings["most_usage"][slots])
+    impossible = is_impossible(usage, cluster_state.readings["most_usage"][slots])
     usage[impossible] = np.nan
 
-    fresh = fleet.histories.add_samples(slots, times, usage[:, ON_CPU], usage[:, ON_MEMORY])
-    fleet.readings["usage"][slots[fresh]] = usage[fresh]
-    fleet.readings["read_at"][slots[fresh]] = now
-    deciding = fleet.readings["overruled"][slots] == 0
+    fresh = cluster_state.histories.add_samples(slots, times, usage[:, ON_CPU], usage[:, ON_MEMORY])
+    cluster_state.readings["usage"][slots[fresh]] = usage[fresh]
+    cluster_state.readings["read_at"][slots[fresh]] = now
+    deciding = cluster_state.readings["shadowed"][slots] == 0
     listed = fresh[deciding[fresh]]
     dropped = int(impossible[deciding].sum())
-    return Samples(fleet.histories.rows_of(slots[listed]), usage[listed], dropped)
+    return Samples(cluster_state.histories.rows_of(slots[listed]), usage[listed], dropped)
 
 
-def _date(fleet: Fleet, slots: Indices, stamps: Floats, now: float) -> tuple[Floats, Mask]:
+def _date(
+    cluster_state: ClusterState, slots: Indices, stamps: Floats, now: float
+) -> tuple[Floats, Mask]:
     """Return each reading's time and whether it is new, and count its container's skewed ones."""
-    counted, readings = fleet.histories.containers["last"], fleet.readings
+    counted, readings = cluster_state.histories.containers["last"], cluster_state.readings
     # A checkpoint may be from a clock that ran ahead, or ours may have been set back.
     counted[slots[counted[slots] > now]] = 0
     times, is_new, skew = date_readings(stamps, readings["stamp"][slots], counted[slots], now)

@@ -8,11 +8,11 @@ from plumb_common.objects.meta import Ref
 from plumb_common.objects.workload import is_built_in
 from plumb_common.quantity import RESOURCES, format_amount
 from plumb_common.times import format_duration
-from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import TARGET, UNCAPPED
-from plumb_recommender.model.own_sizes import MOST_ENTRIES
-from plumb_recommender.model.plausibility import LASTING_SKEW, TOLERATED_SKEW
-from plumb_recommender.model.tracked import Tracked
+from plumb_recommender.model.history.plausibility import LASTING_SKEW, TOLERATED_SKEW
+from plumb_recommender.model.publish.per_pod import MOST_ENTRIES
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.state.vpa_state import VpaState
 
 PROVIDED = "RecommendationProvided"
 NO_PODS = "NoPodsMatched"
@@ -75,40 +75,40 @@ def owned_of(autoscaler: Autoscaler) -> frozenset[str]:
 
 
 def conditions_of(
-    advice: Advice, tracked: Tracked, problem_with: Callable[[Ref], str]
+    recommendations: Recommendations, vpa: VpaState, problem_with: Callable[[Ref], str]
 ) -> list[Condition]:
     """`problem_with` says why a target of a custom kind could not be read."""
-    if tracked.is_observed:
-        return list(_obstacles(tracked, problem_with))
+    if vpa.is_observed:
+        return list(_obstacles(vpa, problem_with))
     provided = unsure = rebuilding = skewed = False
     capped: list[str] = []
-    for container, history in tracked.containers.items():
-        values = advice.table["values"][history.row].tolist()
-        unsure = unsure or advice.table["low_confidence"][history.row] > 0
-        skewed = skewed or advice.table["skewed"][history.row] > 0
+    for container, history in vpa.containers.items():
+        values = recommendations.table["values"][history.row].tolist()
+        unsure = unsure or recommendations.table["low_confidence"][history.row] > 0
+        skewed = skewed or recommendations.table["skewed"][history.row] > 0
         rebuilding |= history.state.rebuilding
         provided = provided or any(amounts[TARGET] > 0 for amounts in values)
         capped += _capped(container, values)
 
-    found = [_PROVIDED if provided else _why_not_provided(advice, tracked)]
-    if tracked.shown:
-        found.append(_SOME_SIZED if tracked.crowded else _ALL_SIZED)
-        capped = sorted({*capped, *_capped_in_parts(advice, tracked)})
+    found = [_PROVIDED if provided else _why_not_provided(recommendations, vpa)]
+    if vpa.published_parts:
+        found.append(_SOME_SIZED if vpa.omits_parts else _ALL_SIZED)
+        capped = sorted({*capped, *_capped_in_parts(recommendations, vpa)})
     if rebuilding or unsure:
         found.append(_LOST_HISTORY if rebuilding else _SHORT_HISTORY)
     if capped:
         found.append(_explained(ABOVE_MAX_ALLOWED, "CappedToMaxAllowed", "; ".join(capped)))
     if skewed:
-        found += _clock_skew(advice, tracked)
-    found += _obstacles(tracked, problem_with)
+        found += _clock_skew(recommendations, vpa)
+    found += _obstacles(vpa, problem_with)
     return found
 
 
-def _clock_skew(advice: Advice, tracked: Tracked) -> Iterator[Condition]:
-    runs = advice.fleet.readings["skewed"]
+def _clock_skew(recommendations: Recommendations, vpa: VpaState) -> Iterator[Condition]:
+    runs = recommendations.cluster_state.readings["skewed"]
     nodes = {
         (member.pod.node, bool(runs[slot] > 0))
-        for member in tracked.members.values()
+        for member in vpa.members.values()
         for slot in member.slots.values()
         if member.pod.active and abs(runs[slot]) >= LASTING_SKEW
     }
@@ -130,15 +130,15 @@ def _capped(container: str, values: list[list[float]]) -> Iterator[str]:
             yield f"{container} needs more {resource} than maxAllowed ({most})"
 
 
-def _capped_in_parts(advice: Advice, tracked: Tracked) -> Iterator[str]:
-    for part in tracked.shown:
+def _capped_in_parts(recommendations: Recommendations, vpa: VpaState) -> Iterator[str]:
+    for part in vpa.published_parts:
         for container, history in part.containers.items():
-            yield from _capped(container, advice.table["values"][history.row].tolist())
+            yield from _capped(container, recommendations.table["values"][history.row].tolist())
 
 
-def differ(tracked: Tracked, wanted: list[Condition]) -> bool:
-    owned = owned_of(tracked.autoscaler)
-    current = (found for found in tracked.autoscaler.conditions if found.type in owned)
+def differ(vpa: VpaState, wanted: list[Condition]) -> bool:
+    owned = owned_of(vpa.autoscaler)
+    current = (found for found in vpa.autoscaler.conditions if found.type in owned)
     return set(map(_content, current)) != set(map(_content, wanted))
 
 
@@ -146,34 +146,34 @@ def _content(found: Condition) -> tuple[str, ...]:
     return found.type, found.status, found.reason, found.message
 
 
-def _why_not_provided(advice: Advice, tracked: Tracked) -> Condition:
-    if not tracked.pods:
+def _why_not_provided(recommendations: Recommendations, vpa: VpaState) -> Condition:
+    if not vpa.pods:
         return _NOTHING_MATCHED
-    rows = [history.row for history in tracked.containers.values()]
-    controlled = advice.fleet.histories.tuning["controlled"][rows].any()
+    rows = [history.row for history in vpa.containers.values()]
+    controlled = recommendations.cluster_state.histories.tuning["controlled"][rows].any()
     return _NOTHING_MEASURED if controlled else _NOTHING_CONTROLLED
 
 
-def _obstacles(tracked: Tracked, problem_with: Callable[[Ref], str]) -> Iterator[Condition]:
-    if not tracked.pods:
-        if tracked.autoscaler.katalyst is None:
+def _obstacles(vpa: VpaState, problem_with: Callable[[Ref], str]) -> Iterator[Condition]:
+    if not vpa.pods:
+        if vpa.autoscaler.katalyst is None:
             yield _NO_PODS
-        if problem := _target_problem(tracked, problem_with):
+        if problem := _target_problem(vpa, problem_with):
             yield _explained(UNSUPPORTED, "", f"Cannot read targetRef. Reason: {problem}")
-    if tracked.awaits_history:
-        yield _explained(FETCHING_HISTORY, *tracked.awaits_history)
-    if problems := tracked.settings.problems:
+    if vpa.awaits_history:
+        yield _explained(FETCHING_HISTORY, *vpa.awaits_history)
+    if problems := vpa.settings.problems:
         message = "; ".join(f"{name}: {problem}" for name, problem in sorted(problems.items()))
         yield _explained(SETTINGS_INVALID, "BadAnnotation", message)
 
 
-def _target_problem(tracked: Tracked, problem_with: Callable[[Ref], str]) -> str:
-    target = tracked.autoscaler.target
+def _target_problem(vpa: VpaState, problem_with: Callable[[Ref], str]) -> str:
+    target = vpa.autoscaler.target
     if target is None:
         return "targetRef is not set"
-    if tracked.workload:
+    if vpa.workload:
         return ""
-    if is_built_in(target.kind, tracked.autoscaler.target_api_version):
+    if is_built_in(target.kind, vpa.autoscaler.target_api_version):
         return f"{target} does not exist"
     return problem_with(target)
 

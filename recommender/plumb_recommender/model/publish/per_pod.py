@@ -3,10 +3,10 @@
 import numpy as np
 
 from plumb_common.parts import may_return
-from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import TARGET
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.model.table import Indices, indices
-from plumb_recommender.model.tracked import Tracked
 
 # Containers with sizes of their own, which then fill at most half of an object's annotations.
 MOST_ENTRIES = 500
@@ -15,31 +15,33 @@ _ENTRY_BYTES, _NUMBERS_BYTES = 256, 200
 _TENURE = 1.5
 
 
-def choose_own_sizes(advice: Advice, tracked: Tracked, now: float) -> Indices:
-    """Advise the autoscaler's parts and set its `shown`. Return the rows of those."""
-    ranked = sorted(_ranked(advice, tracked, now), key=lambda pair: pair[0], reverse=True)
-    shown, room = [], MOST_ENTRIES * _ENTRY_BYTES
+def choose_published_parts(recommendations: Recommendations, vpa: VpaState, now: float) -> Indices:
+    """Advise the autoscaler's parts and set its `published_parts`. Return the rows of those."""
+    ranked = sorted(_ranked(recommendations, vpa, now), key=lambda pair: pair[0], reverse=True)
+    published_parts, room = [], MOST_ENTRIES * _ENTRY_BYTES
     for _, part in ranked:
         names = (len(part.part) + len(container) for container in part.containers)
         room -= sum(max(length + _NUMBERS_BYTES, _ENTRY_BYTES) for length in names)
         if room < 0:
             break
-        shown.append(part)
-    tracked.shown = tuple(shown)
-    tracked.crowded = any(part.members for _, part in ranked[len(shown) :])
-    return indices([history.row for part in shown for history in part.containers.values()])
+        published_parts.append(part)
+    vpa.published_parts = tuple(published_parts)
+    vpa.omits_parts = any(part.members for _, part in ranked[len(published_parts) :])
+    return indices(
+        [history.row for part in published_parts for history in part.containers.values()]
+    )
 
 
 def _ranked(
-    advice: Advice, tracked: Tracked, now: float
-) -> list[tuple[tuple[bool, float, str], Tracked]]:
+    recommendations: Recommendations, vpa: VpaState, now: float
+) -> list[tuple[tuple[bool, float, str], VpaState]]:
     """Rank running pods first, and then those that the shared size suits least."""
-    parts = [p for p in tracked.parts.values() if p.members or may_return(p.part)]
-    if not (parts and tracked.is_per_pod):
+    parts = [p for p in vpa.parts.values() if p.members or may_return(p.part)]
+    if not (parts and vpa.is_per_pod):
         return []
-    rows, table = advice.update(parts, now), advice.table
+    rows, table = recommendations.update(parts, now), recommendations.table
     shared_rows = indices(
-        [tracked.containers.get(name, own).row for p in parts for name, own in p.containers.items()]
+        [vpa.containers.get(name, own).row for p in parts for name, own in p.containers.items()]
     )
     own, shared = table["values"][rows, :, TARGET], table["values"][shared_rows, :, TARGET]
     known = own.any(axis=1)
@@ -53,8 +55,8 @@ def _ranked(
     for part in parts:
         columns = zip(*[next(facts) for _ in part.containers], strict=True)
         any_known, any_lacking, any_younger, farthest = tuple(map(max, columns)) or (0, 0, 0, 0)
-        published = part.part in tracked.autoscaler.parts
-        ripe = published or not (any_younger or tracked.awaits_history)
+        published = part.part in vpa.autoscaler.parts
+        ripe = published or not (any_younger or vpa.awaits_history)
         if any_known and ripe and not any_lacking:
             rank = bool(part.members), farthest * (_TENURE if published else 1), part.part
             ranked.append((rank, part))

@@ -12,7 +12,7 @@ ENABLED_LABEL = f"{PREFIX}enabled"
 MODE_LABEL = f"{PREFIX}update-mode"
 
 
-class Wish(NamedTuple):
+class OptIn(NamedTuple):
     """A label that cannot be read acts on no pod and costs no history."""
 
     creates: bool = False
@@ -21,18 +21,18 @@ class Wish(NamedTuple):
     problem: str = ""
 
 
-def wish_of(namespace: Namespace) -> Wish:
+def opt_in_of(namespace: Namespace) -> OptIn:
     try:
         if not boolean(namespace.labels.get(ENABLED_LABEL, "false")):
-            return Wish()
+            return OptIn()
     except ValueError as error:
         effect = "No VPA is added or removed, and those that Plumb made are in mode Off"
-        return Wish(keeps=True, problem=f"{ENABLED_LABEL}: {error}. {effect}")
+        return OptIn(keeps=True, problem=f"{ENABLED_LABEL}: {error}. {effect}")
     try:
         mode = choice(UpdateMode)(namespace.labels.get(MODE_LABEL, UpdateMode.OFF))
     except ValueError as error:
-        return Wish(creates=True, keeps=True, problem=f"{MODE_LABEL}: {error}. Mode Off is used")
-    return Wish(creates=True, keeps=True, mode=mode)
+        return OptIn(creates=True, keeps=True, problem=f"{MODE_LABEL}: {error}. Mode Off is used")
+    return OptIn(creates=True, keeps=True, mode=mode)
 
 
 def opts_out(workload: Workload) -> bool:

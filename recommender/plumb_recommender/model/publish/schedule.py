@@ -12,12 +12,12 @@ from typing import TypeVar
 import numpy as np
 
 from plumb_common.objects.meta import Ref
-from plumb_recommender.model import conditions
-from plumb_recommender.model.advice import Advice
 from plumb_recommender.model.estimator import LOWER, TARGET, UNCAPPED, UPPER, recent_peaks
-from plumb_recommender.model.own_sizes import choose_own_sizes
+from plumb_recommender.model.publish import conditions
+from plumb_recommender.model.publish.per_pod import choose_published_parts
+from plumb_recommender.model.publish.recommendations import Recommendations
+from plumb_recommender.model.state.vpa_state import History, VpaState
 from plumb_recommender.model.table import ON_MEMORY, Floats, Indices, Now, Table, indices
-from plumb_recommender.model.tracked import History, Tracked
 
 T = TypeVar("T")
 
@@ -34,9 +34,11 @@ _HISTORY_GROWTH = 0.25
 
 
 class Schedule:
-    def __init__(self, advice: Advice, interval: float, problem_with: Callable[[Ref], str]) -> None:
-        self._advice = advice
-        self._histories = advice.fleet.histories
+    def __init__(
+        self, recommendations: Recommendations, interval: float, problem_with: Callable[[Ref], str]
+    ) -> None:
+        self._recommendations = recommendations
+        self._histories = recommendations.cluster_state.histories
         self._period = _REFRESH_PASSES * interval
         self._problem_with = problem_with
         self._table = Table(
@@ -44,60 +46,60 @@ class Schedule:
         )
         self._histories.rows.add(self._table)
 
-    def review(self, batch: Sequence[Tracked], now: float) -> list[float]:
+    def review(self, batch: Sequence[VpaState], now: float) -> list[float]:
         """Bring these autoscalers' advice up to date, note whose status differs, and score it."""
-        rows = self._advice.update(batch, now)
+        rows = self._recommendations.update(batch, now)
         drifts = iter(self.drift_scores(rows, now).tolist())
         scores = []
-        for tracked in batch:
-            drift = max([next(drifts) for _ in tracked.containers], default=0.0)
-            if tracked.parts or tracked.shown or tracked.autoscaler.parts:
-                own_rows = choose_own_sizes(self._advice, tracked, now)
-                drift = max(drift, self._own_sizes_score(tracked, own_rows, now))
-            score = self._status_score(tracked, drift)
-            tracked.must_publish &= score > 0
-            tracked.due_as = tracked.autoscaler if score else None
+        for vpa in batch:
+            drift = max([next(drifts) for _ in vpa.containers], default=0.0)
+            if vpa.parts or vpa.published_parts or vpa.autoscaler.parts:
+                own_rows = choose_published_parts(self._recommendations, vpa, now)
+                drift = max(drift, self._own_sizes_score(vpa, own_rows, now))
+            score = self._status_score(vpa, drift)
+            vpa.must_publish &= score > 0
+            vpa.dirty_version = vpa.autoscaler if score else None
             scores.append(score)
         return scores
 
-    def is_known_due(self, tracked: Tracked) -> bool:
+    def is_known_due(self, vpa: VpaState) -> bool:
         """Whether the last review found its status due, and nothing has happened to it since."""
-        return tracked.due_as is tracked.autoscaler and not tracked.must_publish
+        return vpa.dirty_version is vpa.autoscaler and not vpa.must_publish
 
-    def _status_score(self, tracked: Tracked, drift: float) -> float:
-        autoscaler = tracked.autoscaler
-        wanted = conditions.conditions_of(self._advice, tracked, self._problem_with)
-        outdated = conditions.differ(tracked, wanted)
-        if tracked.is_observed:  # An outside recommender writes its sizes, so Plumb's must go.
+    def _status_score(self, vpa: VpaState, drift: float) -> float:
+        autoscaler = vpa.autoscaler
+        wanted = conditions.conditions_of(self._recommendations, vpa, self._problem_with)
+        outdated = conditions.differ(vpa, wanted)
+        if vpa.is_observed:  # An outside recommender writes its sizes, so Plumb's must go.
             return _OUTDATED * bool(
                 outdated or (autoscaler.katalyst and autoscaler.katalyst.has_advice)
             )
         score = max(drift, _OUTDATED * outdated)
         # Upstream's older CRDs drop observedGeneration, so the last write counts too.
-        written = tracked.last_write.generation if tracked.last_write else None
+        written = vpa.last_write.generation if vpa.last_write else None
         if (
-            (score and tracked.must_publish)
+            (score and vpa.must_publish)
             or autoscaler.generation not in (autoscaler.observed_generation, written)
-            or not autoscaler.recommendation.keys() <= tracked.containers.keys()
+            or not autoscaler.recommendation.keys() <= vpa.containers.keys()
         ):
             return AT_ONCE
         return score
 
-    def _own_sizes_score(self, tracked: Tracked, rows: Indices, now: float) -> float:
-        published = {(n, c) for n, part in tracked.autoscaler.parts.items() for c in part.own}
-        left_over = published - {(p.part, c) for p in tracked.shown for c in p.containers}
+    def _own_sizes_score(self, vpa: VpaState, rows: Indices, now: float) -> float:
+        published = {(n, c) for n, part in vpa.autoscaler.parts.items() for c in part.own}
+        left_over = published - {(p.part, c) for p in vpa.published_parts for c in p.containers}
         return float(self.drift_scores(rows, now).max(initial=_OUTDATED * bool(left_over)))
 
-    def published(self, tracked: Tracked, now: float) -> None:
-        tracked.due_as, holders = None, (tracked, *tracked.shown)
+    def published(self, vpa: VpaState, now: float) -> None:
+        vpa.dirty_version, holders = None, (vpa, *vpa.published_parts)
         self.rows_published(indices([h.row for t in holders for h in t.containers.values()]), now)
 
     def rows_published(self, rows: Indices, now: Now) -> None:
         self._table["published_at"][rows] = now
 
     def checkpoint_scores(
-        self, batch: Sequence[Tracked], now: float
-    ) -> list[tuple[float, Tracked, str]]:
+        self, batch: Sequence[VpaState], now: float
+    ) -> list[tuple[float, VpaState, str]]:
         """Score every history that holds something unsaved."""
         holders = [*batch, *(part for t in batch if t.parts for part in t.parts.values())]
         held = [(t, name, history) for t in holders for name, history in t.histories.items()]
@@ -112,8 +114,8 @@ class Schedule:
         scores += 5 * (self._adaptive_targets(rows) != self._table["saved_targets"][rows]).any(1)
         scores *= unsaved != 0
         return [
-            (AT_ONCE if history.unsaved_kill else score, tracked, container)
-            for score, (tracked, container, history) in zip(scores.tolist(), held, strict=True)
+            (AT_ONCE if history.unsaved_kill else score, vpa, container)
+            for score, (vpa, container, history) in zip(scores.tolist(), held, strict=True)
             if score or history.unsaved_kill
         ]
 
@@ -125,12 +127,12 @@ class Schedule:
         self._table["saved_targets"][row] = self._adaptive_targets(indices([row]))[0]
 
     def _adaptive_targets(self, rows: Indices) -> Floats:
-        table = self._advice.table
+        table = self._recommendations.table
         return table["values"][rows, :, UNCAPPED] * table["adaptive"][rows]
 
     def drift_scores(self, rows: Indices, now: Now) -> Floats:
         """Score how far each history's advice has moved from what is published."""
-        table = self._advice.table
+        table = self._recommendations.table
         new, old = table["values"][rows], table["published"][rows]
         new_floor, old_floor = table["limit_floor"][rows], table["published_floor"][rows]
 

@@ -14,9 +14,9 @@ from plumb_common.objects.vpa import VPA
 from plumb_common.parts import SHARED
 from plumb_common.times import DAY, HOUR, epoch, format_time
 from plumb_recommender.model.adaptive.learner import Saved
-from plumb_recommender.model.histogram import BUCKETS, EPSILON, Histogram
-from plumb_recommender.model.history import MAX_AMOUNT, Snapshot
-from plumb_recommender.model.kills import KillLedger
+from plumb_recommender.model.history.histogram import BUCKETS, EPSILON, Histogram
+from plumb_recommender.model.history.histories import MAX_AMOUNT, Snapshot
+from plumb_recommender.model.oom.kills import CountedKills
 
 CHECKPOINT = Resource(
     "autoscaling.k8s.io/v1", "verticalpodautoscalercheckpoints", "VerticalPodAutoscalerCheckpoint"
@@ -43,7 +43,7 @@ class State(Wire):
     saved: int = 0  # equals lastUpdateTime, unless another recommender has written since
     oom_floor: _Amount = 0
     oom_time: _Amount = 0
-    kills: KillLedger = KillLedger()
+    kills: CountedKills = CountedKills()
     # By pod, the peak and end of a memory interval that is still open, and in the histogram.
     open_peaks: dict[str, tuple[_Amount, _Amount]] = msgspec.field(default_factory=dict)
     ratchet: tuple[_Amount, _Amount, _Amount, _Amount] = (0, 0, 0, 0)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from plumb_common.objects.meta import Ref, Resource
 from plumb_common.store import Store
-from plumb_recommender.model.checkpoint import (
+from plumb_recommender.model.checkpoint.format import (
     CHECKPOINT_ENTRIES,
     USAGE_HISTORY_ENTRIES,
     CheckpointEntry,
@@ -15,7 +15,7 @@ from plumb_recommender.model.checkpoint import (
 _Names: TypeAlias = dict[tuple[str, ...], tuple[str, ...]]
 
 
-class Catalogue:
+class CheckpointIndex:
     def __init__(self) -> None:
         stores = Store(CHECKPOINT_ENTRIES), Store(USAGE_HISTORY_ENTRIES, optional=True)
         self.stores = {store.kind.resource: store for store in stores}

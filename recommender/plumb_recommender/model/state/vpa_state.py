@@ -8,10 +8,10 @@ from plumb_common.model import Autoscaler, UpdateMode
 from plumb_common.objects.meta import Record, Ref
 from plumb_common.objects.pod import Pod
 from plumb_common.objects.workload import Workload
-from plumb_common.parts import SHARED, has_heir
+from plumb_common.parts import SHARED, has_stable_identity
 from plumb_common.settings import Granularity, ResolvedSettings
-from plumb_recommender.model.checkpoint import State
-from plumb_recommender.model.kills import Kill
+from plumb_recommender.model.checkpoint.format import State
+from plumb_recommender.model.oom.kills import ContainerKill
 
 _NO_STATE = State()
 
@@ -42,7 +42,7 @@ class Member(msgspec.Struct, gc=False):
 
 
 @dataclass(slots=True, eq=False)
-class Tracked:
+class VpaState:
     """An autoscaler, or one of its parts: the same thing for the pods of one name or node.
 
     A part's `autoscaler` is a copy whose recommendation is the part's own.
@@ -58,21 +58,21 @@ class Tracked:
     members: dict[str, Member] = field(default_factory=dict)
     containers: dict[str, History] = field(default_factory=dict)  # those to recommend for
     pods: int = 0
-    unlearnt: tuple[Kill, ...] = ()
+    pending_ooms: tuple[ContainerKill, ...] = ()
     # Why its past is still missing, as a condition's reason and message.
     awaits_history: tuple[str, str] | None = None
     # After an OOM or a change of settings, even a small difference is written at once.
     must_publish: bool = False
     # The version whose status was found to need a write. Until it changes, that advice stands.
-    due_as: Autoscaler | None = None
+    dirty_version: Autoscaler | None = None
     last_write: StatusWrite | None = None
     part: str = SHARED
-    parts: dict[str, "Tracked"] = field(default_factory=dict)
-    shown: tuple["Tracked", ...] = ()  # the parts whose sizes are to be published
-    crowded: bool = False  # some running pod's is left out for lack of room
+    parts: dict[str, "VpaState"] = field(default_factory=dict)
+    published_parts: tuple["VpaState", ...] = ()  # the parts whose sizes are to be published
+    omits_parts: bool = False  # some running pod's is left out for lack of room
 
     @property
-    def with_parts(self) -> tuple["Tracked", ...]:
+    def with_parts(self) -> tuple["VpaState", ...]:
         return self, *self.parts.values()
 
     @property
@@ -87,6 +87,6 @@ class Tracked:
 
     def sizes_apart(self, pod: Pod) -> bool:
         """Katalyst's API also sizes pods whose names die with them, if they can be resized."""
-        return has_heir(pod) or bool(
+        return has_stable_identity(pod) or bool(
             self.autoscaler.katalyst and self.autoscaler.mode is not UpdateMode.RECREATE
         )

@@ -6,10 +6,10 @@ import numpy as np
 
 from plumb_common.quantity import CPU, MEMORY
 from plumb_recommender.model.adaptive.learner import Learner, Saved
-from plumb_recommender.model.histogram import Histogram, Histograms
-from plumb_recommender.model.means import Means, SavedMean
+from plumb_recommender.model.history.histogram import Histogram, Histograms
+from plumb_recommender.model.history.means import Means, SavedMean
+from plumb_recommender.model.history.ratchet import RatchetGuard
 from plumb_recommender.model.parameters import Parameters
-from plumb_recommender.model.ratchet import RatchetGuard
 from plumb_recommender.model.table import (
     ON_CPU,
     ON_MEMORY,

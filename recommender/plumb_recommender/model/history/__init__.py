@@ -1,0 +1,1 @@
+"""Usage over time, for all containers at once. It knows nothing of autoscalers."""

@@ -1,0 +1,1 @@
+"""Translates between Plumb's recommendations and the objects of Katalyst's API."""

@@ -1,0 +1,1 @@
+"""What an autoscaler's status should say, and when that is worth a write."""

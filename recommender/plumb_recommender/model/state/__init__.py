@@ -1,0 +1,1 @@
+"""Ties autoscalers and their pods to histories, and feeds those."""
