@@ -110,7 +110,7 @@ class Checkpoints:
                     vpa, container, history.checkpoint, entry, urgent, new=False
                 )
             except ApiError as error:
-                # It is gone, or no longer as we knew it.
+                # A checkpoint that was deleted, or now names another container, is made anew.
                 if not (error.not_found or error.status == HTTPStatus.UNPROCESSABLE_ENTITY):
                     raise
         resource = _resource_of(vpa)
@@ -160,7 +160,7 @@ class Checkpoints:
         return True
 
     async def collect_garbage(self) -> None:
-        """Delete the checkpoints of autoscalers that are gone, and of what has long left them."""
+        """Delete the checkpoints of autoscalers that are gone, and of long-gone containers."""
         cluster, pacer = self._cluster_state.cluster, Pacer()
         doomed: list[CheckpointEntry] = []
         for vpa in list(self._cluster_state.vpas.values()):

@@ -60,12 +60,12 @@ class OomResponder:
             return
         if pod := self._cluster_state.cluster.pods.get(new.namespace, new.pod_name):
             self._report(pod, new.kills(pod))
-        else:  # Until the next pass, a deleted pod is still a member.
+        else:  # The pod is deleted, but its autoscaler remembers it until the next pass.
             for member in self._cluster_state.members_named(new.namespace, new.pod_name):
                 self.notice(self._cluster_state.vpas[member.autoscaler], new.kills(member.pod))
 
     def notice(self, vpa: VpaState, kills: Sequence[ContainerKill] = ()) -> None:
-        """Have these kills answered, with any that already wait."""
+        """Queue these kills for an answer, along with the autoscaler's pending ones."""
         vpa.pending_ooms += tuple(kills)
         if vpa.restored:
             self._waiting.add(vpa)

@@ -105,7 +105,7 @@ class Recommender:
                 async with background(*self._writer.loops(), *self._ooms.loops()):
                     await self._ooms.find_recent_kills(self._evictions)
                     await self._adopt()
-                    # Spare the collector from walking every history again and again.
+                    # Histories live long, so the garbage collector need not walk them again.
                     gc.collect()
                     gc.freeze()
                     undo.callback(gc.unfreeze)
@@ -150,7 +150,7 @@ class Recommender:
             statuses = await self._review_statuses(everyone)
         with step("MaintainCheckpoints").time():
             checkpoints = await self._review_checkpoints(everyone)
-        # Only now, since writing costs more than reviewing and would hold the review up.
+        # Writes are queued last: they share the event loop, and would slow the review down.
         self._writer.promptly(w for s, w in chain(statuses, checkpoints) if s == schedule.AT_ONCE)
 
         histories = len(self._cluster_state.histories.rows)
@@ -240,7 +240,7 @@ class Recommender:
         self._writer.promptly(write for _, write in await self._review_statuses(autoscalers))
 
     async def _adopt(self) -> list[VpaState]:
-        """Take on new autoscalers and let go of others. Return the changed ones that remain."""
+        """Start and stop serving autoscalers. Return those that changed and are still served."""
         keys, self._changed = self._changed, set()
         kept, leaving, pacer = [], [], Pacer()
         for key in keys:
@@ -283,6 +283,6 @@ async def _batches(autoscalers: Sequence[VpaState]) -> AsyncIterator[list[VpaSta
 def _configuration(autoscaler: Autoscaler) -> tuple[object, ...]:
     """Return what users change, as opposed to what the services write."""
     settings = {k: v for k, v in autoscaler.annotations.items() if not k.startswith("status.")}
-    # A replaced manifest loses the annotation with the sizes, which must come back at once.
+    # `kubectl replace` drops the annotation that holds the sizes, which must come back at once.
     sized = bool(autoscaler.parts), bool(autoscaler.katalyst and autoscaler.katalyst.has_advice)
     return autoscaler.uid, autoscaler.generation, settings, sized

@@ -69,7 +69,7 @@ class Relay:
                 self._vparec_changed(None, vparec)
             async with background(self._work()):
                 while True:
-                    # Owners of a custom kind send no event.
+                    # Owners of a custom kind are not watched, so every kvpa is also polled.
                     self._ask(*(kvpa.key for kvpa in self._cluster.kvpas))
                     await asyncio.sleep(self._interval)
 
@@ -181,7 +181,7 @@ class Relay:
         return offers_in(status_in(await self._client.get(KVPA.path(kvpa.namespace, kvpa.name))))
 
     async def _offer(self, kvpa: Autoscaler, vparec: Vparec | None, offers: Offers) -> Vparec:
-        """Bring the recommendation object in line with Plumb's own advice."""
+        """Bring the recommendation object in line with what Plumb recommends."""
         if vparec and vparec.spec == offers:
             return vparec
         if vparec:
@@ -189,7 +189,7 @@ class Relay:
             path = VPAREC.path(vparec.namespace, vparec.name)
             return VPARECS.decode(await self._client.merge_patch(path, patch))
         owner = OwnerReference(KVPA.kind, kvpa.name, KVPA.api_version, kvpa.uid, controller=True)
-        # One that a former kvpa of this name left behind is not this one's to change.
+        # A recommendation object that a deleted kvpa of the same name left behind is not changed.
         namesake = self._vparecs.get(kvpa.namespace, kvpa.name)
         taken = namesake and ownership_problem(namesake, kvpa)
         suffix = f"-{kvpa.uid[:8]}"

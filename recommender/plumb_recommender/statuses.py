@@ -42,7 +42,7 @@ class Statuses:
         self._problem_with = problem_with
 
     async def publish(self, vpa: VpaState, *, urgent: bool) -> bool:
-        """Write the current advice. Return whether there was anything to write."""
+        """Write the current recommendation. Return whether there was anything to write."""
         autoscaler, last, now = vpa.autoscaler, vpa.last_write, time.time()
         unseen = last and last.replaced_version == autoscaler.resource_version
         if last and unseen and now - last.time < _LONGEST_CACHE_LAG and not vpa.must_publish:
@@ -60,13 +60,13 @@ class Statuses:
         }
         conditions = conditions_of(self._recommendations, vpa, self._problem_with)
         fields = {}
-        if autoscaler.katalyst is None:  # A kvpa's lists are the relay's to write.
+        if autoscaler.katalyst is None:  # The relay writes the sizes in a Katalyst VPA's status.
             fields = {
                 "observedGeneration": autoscaler.generation,
                 "recommendation": recommendation_json(recommendation) if recommendation else None,
             }
 
-        # First, so that no reader sees a lower target without the floor that goes with it.
+        # Annotations go first, so that no reader sees a lower target without its limit floor.
         latest, owned = autoscaler, owned_of(autoscaler)
         if annotations := _changed_annotations(autoscaler, recommendation, sizes):
             path = kind.resource.path(autoscaler.namespace, autoscaler.name)

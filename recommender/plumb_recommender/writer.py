@@ -96,7 +96,7 @@ class Writer:
                 self._wake.clear()
                 await self._wake.wait()
                 continue
-            # Whatever else fails is found to be due again by the next pass.
+            # Only urgent writes are retried here. The next pass finds the others due again.
             for failures in range(_URGENT_ATTEMPTS if urgent else 1):
                 error = await self._attempt(write, urgent)
                 if not (urgent and isinstance(error, ApiError) and error.passing):
@@ -104,7 +104,7 @@ class Writer:
                 await asyncio.sleep(backoff(failures))
 
     async def _attempt(self, write: Write, urgent: bool) -> Exception | None:
-        while write in self._under_way:  # Or an older content could land last.
+        while write in self._under_way:  # Of two at once, the older content could land last.
             await self._under_way[write].wait()
         self._under_way[write] = asyncio.Event()
         for lane in (self._prompt, self._routine):

@@ -12,7 +12,7 @@ from plumb_recommender.model.table import ON_CPU, ON_MEMORY, Floats, Indices, Ma
 # Positions along the last axis. Only a finished recommendation has the fourth.
 LOWER, TARGET, UPPER, UNCAPPED = range(4)
 
-# Upstream's factor after one minute of history. Before that, upstream's is unbounded.
+# The most that low confidence widens an upper bound: upstream's factor after a minute of history.
 MAX_UPPER_FACTOR = 1441.0
 # A mean moves with every sample. Pods this near to it are left alone.
 _AROUND_MEAN = np.array([0.9, 1, 1.1])

@@ -13,7 +13,7 @@ MODE_LABEL = f"{PREFIX}update-mode"
 
 
 class OptIn(NamedTuple):
-    """A label that cannot be read acts on no pod and costs no history."""
+    """Whether VPAs are created and kept. A mistyped label changes no pod and deletes no VPA."""
 
     creates: bool = False
     keeps: bool = False
@@ -36,7 +36,7 @@ def opt_in_of(namespace: Namespace) -> OptIn:
 
 
 def opts_out(workload: Workload) -> bool:
-    """Any value but true does, since leaving a workload alone is the safe reading of a slip."""
+    """Any label value but true opts out, since that is the safe reading of a typing error."""
     try:
         return not boolean(workload.labels.get(ENABLED_LABEL, "true"))
     except ValueError:

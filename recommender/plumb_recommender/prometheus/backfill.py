@@ -100,7 +100,7 @@ class Backfill:
             async for part in series.read(namespace, time.time(), pods):
                 IMPOSSIBLE_HISTORY.inc(part.impossible)
                 await past.add(part)
-        # All or nothing, so that another attempt counts nothing twice.
+        # Histories change only after every query has worked, so a retry counts nothing twice.
         past.merge()
         for vpa in shard:
             for history in vpa.histories.values():
@@ -117,7 +117,7 @@ class Backfill:
 
 
 class _Past:
-    """Histories of their own for what is being read."""
+    """Scratch histories for what is being read, until it is merged into the real ones."""
 
     def __init__(
         self, cluster_state: ClusterState, patterns: dict[VpaState, str], step: float

@@ -30,12 +30,13 @@ PRICES = Prices(
     budget_steps=by_mode(hold=7 * STEPS_PER_DAY, follow=STEPS_PER_DAY),
 )
 
-# Following. Headroom, and the padding that a new target gets on top, are a part plus some spreads.
+# Mode FOLLOW. Headroom, and the padding that a new target gets on top, are each a constant
+# plus a multiple of the forecast's spread.
 _USUAL_PEAK_WEIGHT, _TREND_WEIGHT = 0.16, 0.25
 _HEADROOM, _HEADROOM_SPREADS = 0.023, 2.05
 _PADDING, _PADDING_SPREADS, _TOLERATED_PADDINGS = 0.006, 0.72, 1.6
 
-# Holding.
+# Mode HOLD.
 _HELD_HEADROOM, _HELD_SPREADS = 0.007, 1.25
 _HELD_PADDING, _TOLERATED_SURPLUS = 0.03, 0.11
 _AHEAD_WEIGHT = 0.5  # of the last hour's maximum, and of the trend
@@ -44,7 +45,7 @@ _UNUSUAL_WEIGHT = 0.17  # how much of today's distance from a usual day is expec
 # A burst counts for little more than a near miss, so only an overrun that lasts causes a restart.
 _LARGEST_SHORTFALL, _OVERRUN = 0.1, 0.2
 
-# Choosing between the two. A target that is wholly unused costs 1, and so do 500 changes a day.
+# Choosing a mode. A target that is wholly unused costs 1, and so do 500 changes a day.
 _OVERRUN_COST, _CHANGE_COST, _CLEAR_REGRET = 4, 0.002, 0.03
 
 
@@ -67,7 +68,7 @@ def _compare_modes(track: CpuTrack, usage: Floats) -> None:
     overrun = _OVERRUN_COST * track.caution
     costs = np.where(usage > track.target, overrun, 1 - np.exp(usage - track.target))
     dearer = costs[FOLLOW] - costs[HOLD] + _CHANGE_COST * track.changes[FOLLOW]
-    # From before the first answer, so that it is already the right one.
+    # The comparison starts halfway through the warm-up, so the first target has the better mode.
     forecast.average(track.regret, dearer * (track.steps >= WARM_UP_STEPS / 2), STEPS_PER_DAY)
     track.prefers_holding[:] = track.regret > np.where(track.prefers_holding, 0, _CLEAR_REGRET)
 

@@ -22,7 +22,8 @@ from plumb_recommender.model.table import ON_CPU, ON_MEMORY, Floats, Indices, Ma
 _THROTTLED, _UNMET_DEMAND = 0.95, 1.25
 _JITTER = 0.1  # of a step, by which a sample may come early and still end it
 _ROUNDING = np.array([1, MI])
-# In memory too, so that a restart cannot round a target the other way and evict its pods.
+# State has the same precision in memory as in a checkpoint. Otherwise a restart could round a
+# target the other way, and evict its pods.
 _SAVED_AS = np.dtype("<f4")
 
 

@@ -21,7 +21,8 @@ from plumb_recommender.model.oom.kills import CountedKills
 CHECKPOINT = Resource(
     "autoscaling.k8s.io/v1", "verticalpodautoscalercheckpoints", "VerticalPodAutoscalerCheckpoint"
 )
-# For parts and kvpas. Upstream deletes a checkpoint that names no VPA, and merges those that do.
+# Holds the history of one pod, one node or a Katalyst VPA. Those cannot be checkpoints: upstream
+# deletes one that names no VPA, and merges those that name the same container.
 USAGE_HISTORY = Resource("plumb.autoscaling/v1", "usagehistories", "UsageHistory")
 STATE_ANNOTATION = "status.plumb.autoscaling/state"
 
@@ -202,7 +203,7 @@ def decode_checkpoint(body: bytes | msgspec.Raw, now: float) -> Checkpoint:
         _decode_histogram(status.cpu_histogram),
         _decode_histogram(status.memory_histogram),
     )
-    # A reference may lie somewhat ahead. One far ahead would leave new samples weightless.
+    # A histogram's reference time is rounded, so it may rightly lie somewhat ahead.
     if (
         max(first, last) > now + _MAX_CLOCK_SKEW
         or max(cpu.reference, memory.reference) > now + _YEAR
@@ -245,7 +246,7 @@ def _dated_by(state: State, now: float) -> State:
 def _decode_state(annotation: str) -> State:
     try:
         return msgspec.json.decode(annotation, type=State)
-    except (ValueError, RecursionError):  # The histograms are still good.
+    except (ValueError, RecursionError):  # A damaged annotation leaves the histograms usable.
         return State()
 
 

@@ -11,7 +11,7 @@ from plumb_recommender.model.checkpoint.format import (
     CheckpointEntry,
 )
 
-# There is an item for each autoscaler, and a set of one name is four times a tuple's size.
+# Checkpoint names by autoscaler. They are tuples because a small set takes four times the memory.
 _Names: TypeAlias = dict[tuple[str, ...], tuple[str, ...]]
 
 

@@ -68,7 +68,7 @@ class Histograms:
         weights, cells = self.table["weights"], (rows, self.scale.bucket_of(amounts))
         np.subtract.at(weights, cells, decayed)
         left = weights[cells]
-        # The second term is what rounding leaves of a weight that has grown for months.
+        # Weights grow for months, so subtracting one can leave a rounding error above EPSILON.
         weights[cells] = np.where(left < np.maximum(EPSILON, decayed * 1e-12), 0, left)
 
     def percentiles(self, rows: Indices, fractions: Floats) -> tuple[Floats, Mask]:

@@ -24,7 +24,7 @@ from plumb_recommender.model.tuning import Tuning, tuning_table
 
 MAX_AMOUNT = 1e14
 _CPU_SAMPLE_WEIGHT = 0.1
-# About as long as one peak holds up the 90th percentile of a single replica.
+# An OOM floor stays whole for about as long as one peak holds up a lone replica's 90th percentile.
 _OOM_FLOOR_INTERVALS = 3
 
 
@@ -99,7 +99,7 @@ class Histories:
         """Add at most one sample per slot, in millicores and bytes; NaN is a missing value.
 
         Each stands for `worth` samples. Return the positions of those that were new.
-        Once all replicas have had their turn, call `adaptive.end_pass`.
+        After adding the samples of all replicas, call `adaptive.end_pass`.
         """
         has_cpu, has_memory = cpu >= 0, memory >= 0
         fresh = (times > self.containers["last"][slots]) & (has_cpu | has_memory)
@@ -121,7 +121,8 @@ class Histories:
         self._raise_peaks(measured, times[taken], needed)
         self.containers["used"][measured] = np.maximum(self.containers["used"][measured], usage)
 
-        # A burst at start-up would otherwise have each eviction call for the next.
+        # Adaptive skips a container's first step: a start-up burst would raise the target, which
+        # would evict the pod and cause another burst.
         settled = times >= self.containers["started"][slots] + self.parameters.adaptive_step
         demand = np.full((len(slots), 2), np.nan)
         demand[has_cpu & settled, ON_CPU], demand[taken, ON_MEMORY] = cpu[has_cpu & settled], needed
@@ -184,7 +185,8 @@ class Histories:
         if snapshot.oom_floor:
             self._raise_oom_floor(row, snapshot.oom_floor, snapshot.oom_time)
         if not self.adaptive.merge(row, snapshot.adaptive) and snapshot.last_sample:
-            # Upstream's checkpoint: at least its peaks must not be forgotten a day from now.
+            # Upstream's checkpoint has no adaptive state. Its highest peak is passed on, or the
+            # adaptive algorithm would undercut it on taking over after a day.
             rows, last = indices([row]), np.array([snapshot.last_sample])
             peak = self.memory.highest(rows, last - self.tuning["memory_window"][rows])
             self.adaptive.add_peaks(rows, peak, last)

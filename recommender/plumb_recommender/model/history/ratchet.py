@@ -15,8 +15,8 @@ _LEAST_SHARE = 0.5
 
 class RatchetGuard:
     def __init__(self) -> None:
-        # Per history: the allowance and the peak under it; the share of the one before; and,
-        # where usage has been seen to follow, the peak that stands in for it.
+        # Per history: the current allowance; the peak under it; the share of the previous allowance
+        # that was used; and, if usage follows the allowance, the peak that counts instead of usage.
         self.table = Table(state=(4,))
 
     def discount(self, rows: Indices, usage: Floats, allowances: Floats) -> Floats:

@@ -48,7 +48,7 @@ def ownership_problem(vparec: Vparec, kvpa: Autoscaler | None) -> str:
 
 
 def offers_of(kvpa: Autoscaler, pods: Iterable[Pod]) -> Offers:
-    """Spell Plumb's own advice as a recommender's. A node's size goes by its present pod's name."""
+    """Return Plumb's sizes as a Katalyst recommender would. A node's goes by its pod's name."""
     by_pod = {name: part for name, part in kvpa.parts.items() if not is_node(name)}
     by_pod |= {pod.name: part for pod in pods if (part := kvpa.parts.get(part_of(pod)))}
     return Offers(
@@ -62,7 +62,7 @@ def _container_offers(kvpa: Autoscaler, entries: Recommendation) -> tuple[Contai
 
 
 def _offer(name: str, entry: ContainerRecommendation, policy: ContainerPolicy) -> ContainerOffer:
-    # The status will show what the policy cuts, but not what a flag does.
+    # The relay applies maxAllowed itself, so only a cap that comes from a flag is applied here.
     wanted = {
         resource: amount if resource in policy.max_allowed else min(amount, entry.target[resource])
         for resource, amount in entry.uncapped_target.items()

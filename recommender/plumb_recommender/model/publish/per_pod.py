@@ -8,15 +8,15 @@ from plumb_recommender.model.publish.recommendations import Recommendations
 from plumb_recommender.model.state.vpa_state import VpaState
 from plumb_recommender.model.table import Indices, indices
 
-# Containers with sizes of their own, which then fill at most half of an object's annotations.
+# The most containers with sizes of their own. They fill half of the room for annotations.
 MOST_ENTRIES = 500
 _ENTRY_BYTES, _NUMBERS_BYTES = 256, 200
-# Keeps a published part from trading places with a rival that is about as far off.
+# A published part ranks this much higher, so that two similar ones do not keep trading places.
 _TENURE = 1.5
 
 
 def choose_published_parts(recommendations: Recommendations, vpa: VpaState, now: float) -> Indices:
-    """Advise the autoscaler's parts and set its `published_parts`. Return the rows of those."""
+    """Update the parts' recommendations and set `published_parts`. Return the rows of those."""
     ranked = sorted(_ranked(recommendations, vpa, now), key=lambda pair: pair[0], reverse=True)
     published_parts, room = [], MOST_ENTRIES * _ENTRY_BYTES
     for _, part in ranked:

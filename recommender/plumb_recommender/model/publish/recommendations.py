@@ -1,4 +1,4 @@
-"""What each tracked container should be recommended now, beside what its status says."""
+"""What each container should be recommended now, beside what its status says."""
 
 from collections.abc import Sequence
 
@@ -80,7 +80,7 @@ class Recommendations:
         self.table["low_confidence"][rows] = known.any(axis=1) & unsure
         fresh = finish(histories, rows, np.maximum(bounds, held)).values
 
-        # No data is no reason to change anything, except to stay within the policy.
+        # A resource without samples keeps its published values, held to the current policy.
         offered = published[:, :, TARGET, None] > 0
         published[:, :, :UNCAPPED] = cap(histories, rows, published[:, :, :UNCAPPED]) * offered
         values = np.where(known[:, :, None], fresh, published)
@@ -126,7 +126,7 @@ class Recommendations:
         recent = readings["read_at"][slots, None] >= now - self._fresh_for
         usage = np.where(recent, readings["usage"][slots], np.nan)
 
-        # Counted among the batch's own rows, or one status write would cost as much as the fleet.
+        # Rows are renumbered within the batch, or each sum would be as long as the whole table.
         present, places = np.unique(np.concatenate((rows, owners)), return_inverse=True)
         of_rows, of_slots = places[: len(rows)], places[len(rows) :]
 

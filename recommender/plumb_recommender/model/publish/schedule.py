@@ -47,7 +47,7 @@ class Schedule:
         self._histories.rows.add(self._table)
 
     def review(self, batch: Sequence[VpaState], now: float) -> list[float]:
-        """Bring these autoscalers' advice up to date, note whose status differs, and score it."""
+        """Update these autoscalers' recommendations, mark outdated statuses, and score each."""
         rows = self._recommendations.update(batch, now)
         drifts = iter(self.drift_scores(rows, now).tolist())
         scores = []
@@ -110,7 +110,7 @@ class Schedule:
         scores = np.minimum((now - self._table["saved_at"][rows]) / self._period, 4)
         scores += unsaved / np.maximum(counts, 1) / _HISTORY_GROWTH
         scores += 10 * (peaks > self._table["saved_peak"][rows] * _NEW_PEAK)
-        # After a crash, an older adaptive target would come back and change the pods again.
+        # A changed adaptive target is saved soon, or a crash would bring the old one back.
         scores += 5 * (self._adaptive_targets(rows) != self._table["saved_targets"][rows]).any(1)
         scores *= unsaved != 0
         return [
@@ -131,7 +131,7 @@ class Schedule:
         return table["values"][rows, :, UNCAPPED] * table["adaptive"][rows]
 
     def drift_scores(self, rows: Indices, now: Now) -> Floats:
-        """Score how far each history's advice has moved from what is published."""
+        """Score how far each history's recommendation has moved from what is published."""
         table = self._recommendations.table
         new, old = table["values"][rows], table["published"][rows]
         new_floor, old_floor = table["limit_floor"][rows], table["published_floor"][rows]

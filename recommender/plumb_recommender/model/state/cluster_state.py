@@ -36,7 +36,7 @@ class ClusterState:
             stamp=(),  # of the last reading, by its source's clock
             skewed=(),  # readings in a row that were stamped too far ahead; negative is behind
             resizable=(2,),
-            shadowed=(),
+            shadowed=(),  # whether the container is sized by another history that it also feeds
         )
         self.histories.slots.add(self.readings)
         # Containers read, by role and whether their resources came from the pod's status.
@@ -212,7 +212,7 @@ class ClusterState:
             del self._members[pod.namespace]
 
     def _choose_containers(self, vpa: VpaState, pods: list[Pod], *, retune: bool) -> None:
-        """Recommend for the containers that exist today; with no pod to tell, for those known."""
+        """Recommend for the template's and pods' containers; with no pod, for the status's too."""
         witnesses = [pod for pod in pods if pod.active] or pods
         template = vpa.workload.containers if vpa.workload else ()
         names = {container.name for container in template if container.role is not Role.INIT}
@@ -230,6 +230,7 @@ class ClusterState:
 
 
 def _seen_by(part: str, autoscaler: Autoscaler) -> Autoscaler:
+    """Return a copy of the autoscaler whose recommendation is the one published for this part."""
     published = autoscaler.parts.get(part)
     return replace(autoscaler, recommendation=published.own if published else EMPTY, parts=EMPTY)
 

@@ -5,7 +5,7 @@ from plumb_common.times import DAY
 from plumb_recommender.model.history.histories import Histories
 from plumb_recommender.model.state.vpa_state import VpaState
 
-# Nodes come and go in numbers, and hardly ever come back.
+# How long a deleted node's history is kept. Many nodes go, and hardly any comes back.
 _NODE_PATIENCE = DAY
 
 
@@ -28,7 +28,7 @@ def expired_parts(histories: Histories, vpa: VpaState, now: float) -> list[VpaSt
     windows = histories.tuning["memory_window"]
 
     def is_awaited(part: VpaState) -> bool:
-        # As with the shared history, time does not count while the whole workload is away.
+        # Nothing expires while the workload has no pods at all, as when it is scaled to zero.
         return not vpa.members or any(
             _idle_for(histories, history.row, now)
             <= (_NODE_PATIENCE if is_node(part.part) else windows[history.row])

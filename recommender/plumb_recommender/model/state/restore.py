@@ -40,7 +40,7 @@ def load_checkpoint(
         raise
     first = histories.totals["first"][history.row]
     if first and int(first) == checkpoint.history.first_sample:
-        return None  # It is this very history, from a write whose answer was lost.
+        return None  # This process wrote it, in a request whose answer was lost.
     restore(histories, history, checkpoint)
     return checkpoint
 
@@ -81,7 +81,7 @@ def state_of(histories: Histories, vpa: VpaState, container: str) -> State:
 
 
 def resume_slot(histories: Histories, history: History, pod: Pod) -> int:
-    """Carry on from the checkpoint, or each restart would add a peak of its own."""
+    """Return a new slot that continues the pod's open peak, so a restart adds no second one."""
     slot, containers = histories.new_slot(history.row), histories.containers
     containers["last"][slot] = history.restored_until
     peaks = history.state.open_peaks

@@ -24,6 +24,8 @@ class StatusWrite(Record):
 
 @dataclass(slots=True, eq=False)
 class History:
+    """One container's row in `Histories`, and what is known about its checkpoint."""
+
     row: int
     state: State = _NO_STATE  # the part of a checkpoint's annotation that is not in columns
     restored_until: float = 0  # samples up to here were counted before a restart
@@ -43,7 +45,7 @@ class Member(msgspec.Struct, gc=False):
 
 @dataclass(slots=True, eq=False)
 class VpaState:
-    """An autoscaler, or one of its parts: the same thing for the pods of one name or node.
+    """The state of an autoscaler, or of one of its *parts*: a pod or node that is sized by itself.
 
     A part's `autoscaler` is a copy whose recommendation is the part's own.
     """
@@ -53,23 +55,23 @@ class VpaState:
     settings: ResolvedSettings
     workload: Workload | None = None
     restored: bool = False  # nothing is learnt until its checkpoints have been read
-    loaded: bool = False  # nothing is advised or written until its pods have been read too
+    loaded: bool = False  # nothing is recommended or written until its pods have been read too
     histories: dict[str, History] = field(default_factory=dict)  # by container
     members: dict[str, Member] = field(default_factory=dict)
     containers: dict[str, History] = field(default_factory=dict)  # those to recommend for
     pods: int = 0
     pending_ooms: tuple[ContainerKill, ...] = ()
-    # Why its past is still missing, as a condition's reason and message.
+    # Why its history has yet to be read from Prometheus, as a condition's reason and message.
     awaits_history: tuple[str, str] | None = None
     # After an OOM or a change of settings, even a small difference is written at once.
     must_publish: bool = False
-    # The version whose status was found to need a write. Until it changes, that advice stands.
+    # The version whose status the last review found outdated. Its write needs no new review.
     dirty_version: Autoscaler | None = None
     last_write: StatusWrite | None = None
     part: str = SHARED
     parts: dict[str, "VpaState"] = field(default_factory=dict)
     published_parts: tuple["VpaState", ...] = ()  # the parts whose sizes are to be published
-    omits_parts: bool = False  # some running pod's is left out for lack of room
+    omits_parts: bool = False  # the annotation has no room for some running pod's own size
 
     @property
     def with_parts(self) -> tuple["VpaState", ...]:
@@ -86,7 +88,7 @@ class VpaState:
         return self.settings.general.granularity is Granularity.POD and not self.is_observed
 
     def sizes_apart(self, pod: Pod) -> bool:
-        """Katalyst's API also sizes pods whose names die with them, if they can be resized."""
+        """Whether the pod gets its own size. Under Katalyst's API any resizable pod does."""
         return has_stable_identity(pod) or bool(
             self.autoscaler.katalyst and self.autoscaler.mode is not UpdateMode.RECREATE
         )
