@@ -1,17 +1,23 @@
-"""StatefulSets whose pods are due to grow, but find no room in the zones of their volumes."""
+"""StatefulSets whose pods are due to grow, but find no room in the zone of their volumes.
+
+Each has a few small nodes in a zone of its own. All of the population's nodes have room, so the
+updater cannot rule those out by size.
+"""
 
 from collections.abc import Iterator
 
 from bench.pods import pod_spec, running_status
 from bench.population import ZONE, Population, amounts, controller_reference
 from bench.profiles import MI
-from plumb_sandbox import Object
+from plumb_sandbox import Node, Object
 
 _NAMESPACE = "storage"
 _CONTAINER = "db"
 _MEMORY = 256 * MI
 _MILLICORES = 100
-_WANTED_MILLICORES = 63_500  # A node has 64 cores, and each holds some of the population.
+_NODE_CORES = 8
+_WANTED_MILLICORES = 1000 * _NODE_CORES - _MILLICORES // 2  # Only an empty node has that.
+_PODS_PER_NODE = 30
 
 
 class BlockedWorkload:
@@ -19,6 +25,7 @@ class BlockedWorkload:
         self.name = name
         self._population = population
         self._replicas = replicas
+        self._zone = f"{name}-zone"
 
     def objects(self) -> Iterator[tuple[str, Object]]:
         """Yield all but the autoscaler, each with its resource."""
@@ -43,8 +50,11 @@ class BlockedWorkload:
             "annotations": {"vpaObservedContainers": _CONTAINER},
             "ownerReferences": [controller_reference("StatefulSet", self.name)],
         }
+        nodes = [f"{self.name}-node-{n}" for n in range(max(replicas // _PODS_PER_NODE, 1))]
+        for name in nodes:
+            yield "nodes", Node(name, cpu=str(_NODE_CORES), labels={ZONE: self._zone}).manifest()
         for replica in range(replicas):
-            name, (node, zone) = f"{self.name}-{replica}", self._population.node_and_zone(replica)
+            name, node = f"{self.name}-{replica}", nodes[replica % len(nodes)]
             volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
             pod = {
                 "metadata": self._metadata(name) | owned,
@@ -52,7 +62,7 @@ class BlockedWorkload:
                 "status": running_status(spec, self._population.started),
             }
             yield "pods", pod
-            yield "persistentvolumes", self._volume(name, zone)
+            yield "persistentvolumes", self._volume(name)
 
     def autoscaler(self) -> Object:
         """It names another recommender, so that Plumb's leaves its status alone."""
@@ -74,8 +84,8 @@ class BlockedWorkload:
             },
         }
 
-    def _volume(self, claim: str, zone: str) -> Object:
-        term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}
+    def _volume(self, claim: str) -> Object:
+        term = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [self._zone]}]}
         return {
             "metadata": self._population.identity(claim),
             "spec": {

@@ -115,17 +115,12 @@ class Population:
         spec["containers"] = msgspec.Raw(_encode(spec["containers"]))
         for replica in range(REPLICAS):
             name = f"{common['generateName']}{replica:05}"
-            node, _ = self.node_and_zone(workload * REPLICAS + replica)
+            node = f"node-{(workload * REPLICAS + replica) % self._nodes}"
             yield pod | {
                 "metadata": common | self.identity(name) | {"creationTimestamp": self.started},
                 "spec": spec | {"nodeName": node},
                 "status": status,
             }
-
-    def node_and_zone(self, turn: int) -> tuple[str, str]:
-        """The nodes take turns."""
-        number = turn % self._nodes
-        return f"node-{number}", f"zone-{number % 3}"
 
     def killed_pod(self, workload: int) -> Object:
         """The workload's first pod, whose first container has this moment run out of memory."""
@@ -237,8 +232,7 @@ class Population:
         return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
 
     def _node(self, number: int) -> Object:
-        name, zone = self.node_and_zone(number)
-        node = Node(name, pods=110, labels={ZONE: zone}).manifest()
+        node = Node(f"node-{number}", pods=110, labels={ZONE: f"zone-{number % 3}"}).manifest()
         node["metadata"] |= self.identity(node["metadata"]["name"])
         return node
 
