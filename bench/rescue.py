@@ -22,6 +22,8 @@ _BETWEEN_KILLS_IN_A_PLAN = 0.25
 _LONGEST_PHASE = 300
 # Less than any kill adds, and more than noise does.
 _RAISED = 1.15
+# The rescues would spend a small cluster's budget, and the updater would then look for no room.
+_NO_BUDGET = "--cluster-disruption-fraction=1"
 
 
 async def rescue(workloads: int, blocked_pods: int, interval: float) -> Object:
@@ -37,7 +39,7 @@ async def rescue(workloads: int, blocked_pods: int, interval: float) -> Object:
         await replay.until_watched("pods", 1)
         results["recommender_start"] = await _figures([await killer.kill()], evicted=False)
 
-        updater = await start_service(site, "updater", *REPLAY_FLAGS["updater"])
+        updater = await start_service(site, "updater", *REPLAY_FLAGS["updater"], _NO_BUDGET)
         await wait_ready(updater)
         await replay.until_watched("pods", 2)
         results["updater_start"] = await _figures([await killer.kill()])
