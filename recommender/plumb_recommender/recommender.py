@@ -6,10 +6,11 @@ Row and slot numbers are never held across an await, so the loops need no locks.
 import asyncio
 import gc
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain, zip_longest
+from typing import TypeVar
 
 import structlog
 
@@ -38,6 +39,8 @@ from plumb_recommender.telemetry.autoscalers import exposition
 from plumb_recommender.telemetry.quality import observe_samples
 from plumb_recommender.usage import ExternalMetrics, ResourceMetrics
 from plumb_recommender.writer import Write, Writer
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -141,15 +144,14 @@ class Recommender:
                 await asyncio.sleep(max(began + interval - time.monotonic(), 0))
 
     async def make_pass(self) -> None:
-        everyone, step = list(self._cluster_state.vpas.values()), telemetry.STEP_LATENCY.labels
-        with step("LoadPods").time():
-            await self._sync(everyone)
-        with step("LoadMetrics").time():
-            await self._sample(everyone, only=None)
-        with step("UpdateVPAs").time():
-            statuses = await self._review_statuses(everyone)
-        with step("MaintainCheckpoints").time():
-            checkpoints = await self._review_checkpoints(everyone)
+        everyone = list(self._cluster_state.vpas.values())
+        # In a large cluster, pods are read while the metrics API works on its answer.
+        await asyncio.gather(
+            _timed("LoadPods", self._sync(everyone)),
+            _timed("LoadMetrics", self._sample(everyone, only=None)),
+        )
+        statuses = await _timed("UpdateVPAs", self._review_statuses(everyone))
+        checkpoints = await _timed("MaintainCheckpoints", self._review_checkpoints(everyone))
         # Writes are queued last: they share the event loop, and would slow the review down.
         self._writer.promptly(w for s, w in chain(statuses, checkpoints) if s == schedule.AT_ONCE)
 
@@ -270,6 +272,11 @@ class Recommender:
                 vpa.restored = True
                 if self._backfill:
                     self._backfill.ask_for(vpa)
+
+
+async def _timed(step: str, work: Awaitable[T]) -> T:
+    with telemetry.STEP_LATENCY.labels(step).time():
+        return await work
 
 
 async def _batches(autoscalers: Sequence[VpaState]) -> AsyncIterator[list[VpaState]]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 from msgspec.structs import replace
 
 from plumb_common.cluster import Cluster
@@ -28,15 +29,15 @@ class ClusterState:
         self.histories = Histories(parameters)
         self.vpas: dict[Ref, VpaState] = {}
         self.readings = Table(
-            active=(),
             request=(2,),
-            most_usage=(2,),  # that a reading can truly show
             usage=(2,),
             read_at=(),
             stamp=(),  # of the last reading, by its source's clock
-            skewed=(),  # readings in a row that were stamped too far ahead; negative is behind
-            resizable=(2,),
-            shadowed=(),  # whether the container is sized by another history that it also feeds
+            most_usage=np.dtype((np.float32, 2)),  # that a reading can truly show
+            skewed=np.dtype(np.int32),  # readings in a row stamped ahead; negative is behind
+            active=np.dtype(bool),
+            resizable=np.dtype((bool, 2)),
+            shadowed=np.dtype(bool),  # another history that the container feeds gives its size
         )
         self.histories.slots.add(self.readings)
         # Containers read, by role and whether their resources came from the pod's status.
