@@ -33,7 +33,7 @@ def cache_folder() -> Path:
 async def binary(name: str, kubernetes: str = KUBERNETES_VERSION) -> Path:
     """The path of a program: from $KUBEBUILDER_ASSETS if it is there, else from the cache."""
     assets = os.environ.get("KUBEBUILDER_ASSETS")
-    if assets and (Path(assets) / name).is_file():
+    if assets and kubernetes == KUBERNETES_VERSION and (Path(assets) / name).is_file():
         return Path(assets).absolute() / name
     folder, packages = _SOURCES[name]
     folder, packages = folder.format(kubernetes), tuple(p.format(kubernetes) for p in packages)

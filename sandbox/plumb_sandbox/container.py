@@ -3,14 +3,22 @@
 import secrets
 from dataclasses import dataclass, field
 
+from plumb_sandbox import cgroups
 from plumb_sandbox.api import Object
 from plumb_sandbox.script import Behaviour
-from plumb_sandbox.units import amount, timestamp
+from plumb_sandbox.units import amount, memory_bytes, timestamp
 
 # A container too big for its limit still runs this long, so that its run has a length.
 _SHORTEST_RUN = 1.0
 # A real kubelet backs off from 10 s to 5 min; tests and demos cannot wait for that.
 _BACKOFF = (0, 2, 4, 8)
+# Under such a memory limit the runtime itself is killed, before the container's program starts.
+_LEAST_MEMORY = 512 << 10
+_START_ERROR = (
+    "failed to create containerd task: failed to create shim task: OCI runtime create failed: "
+    "runc create failed: unable to start container process: "
+    "container init was OOM-killed (memory limit too low?): unknown"
+)
 
 
 @dataclass(slots=True)
@@ -25,6 +33,7 @@ class Container:
     allocated: Object
     actual: Object
     behaviour: Behaviour = Behaviour()
+    pod_memory_limit: int = 0  # of the pod's own cgroup, which binds too; 0 for none
     id: str = ""
     started_at: float | None = None
     restart_at: float | None = None
@@ -69,17 +78,29 @@ class Container:
         return (
             (script.ready and not self.ready)
             or script.exit_after is not None
-            or (bool(self.limit("memory")) and (script.memory_varies or self._over_limit(0)))
+            or script.memory_varies
+            or self._over_limit(0)
         )
 
     def limit(self, resource: str) -> int:
         return amount(self.actual.get("limits", {}), resource)
 
+    @property
+    def _memory_limit(self) -> int:
+        return min(filter(None, (self.limit("memory"), self.pod_memory_limit)), default=0)
+
+    def charged(self, now: float) -> int:
+        """The bytes that its cgroup is charged with: page cache gives way at the limit."""
+        if self.started_at is None:
+            return 0
+        charged = self.usage(now)[1] + memory_bytes(self.behaviour.page_cache)
+        return min(charged, self._memory_limit or charged)
+
     def usage(self, now: float) -> tuple[int, int]:
         """Millicores and bytes in use; neither can pass its limit."""
         age = now - (self.started_at or now)
         cpu, memory = self.behaviour.cpu_at(age), self.behaviour.memory_at(age)
-        return min(cpu, self.limit("cpu") or cpu), min(memory, self.limit("memory") or memory)
+        return min(cpu, self.limit("cpu") or cpu), min(memory, self._memory_limit or memory)
 
     def start(self, now: float) -> None:
         if self.ended:
@@ -87,6 +108,9 @@ class Container:
             self.ended_before, self.ended = self.ended, {}
         self.id = f"sandbox://{secrets.token_hex(32)}"
         self.started_at, self.restart_at = now, None
+        if 0 < self.limit("memory") < _LEAST_MEMORY:
+            self.exit(now, 128, "StartError")
+            self.ended |= {"message": _START_ERROR, "startedAt": timestamp(0)}
 
     def stop(self, now: float, exit_code: int = 0, reason: str = "") -> None:
         self.restart_at = None
@@ -113,7 +137,7 @@ class Container:
 
     def advance(self, now: float) -> bool:
         """Let time pass, and say whether that changed anything."""
-        before = (self.started_at, self.ready)
+        before = (self.started_at, self.ready, self.restarts)
         script = self.behaviour
         if self.started_at is not None:
             age = now - self.started_at
@@ -126,23 +150,26 @@ class Container:
         if self.started_at is not None:
             age = now - self.started_at
             self.ready = script.ready and age >= script.ready_after and not self._over_limit(age)
-        return before != (self.started_at, self.ready)
+        return before != (self.started_at, self.ready, self.restarts)
 
     def resize_error(self, now: float) -> str:
         """Why the allocated resources cannot be put in force, if they cannot."""
-        limit = amount(self.allocated.get("limits", {}), "memory")
-        if self.started_at is None or not limit or self._resize_restarts():
+        limit, used = cgroups.memory_limit(self.allocated), self.charged(now)
+        lower = 0 < limit < (self.limit("memory") or limit + 1)
+        if not lower or limit > used or self.resize_restarts:
             return ""
-        used = self.usage(now)[1]
-        if limit < used:
-            return f"cannot lower the memory limit of {self.name} to {limit}: it uses {used}"
-        return ""
+        return (
+            f'cannot decrease memory limits: attempting to set container "{self.name}" '
+            f"memory limit ({limit}) below current usage ({used})"
+        )
 
     def actuate(self, now: float) -> None:
-        if self.started_at is not None and self._resize_restarts():
+        restarts, self.actual = self.resize_restarts, self.allocated
+        if self.started_at is not None and restarts:
             self.stop(now)
             self.start(now)
-        self.actual = self.allocated
+        elif self.restart_at is not None:  # A back-off is kept for one set of resources.
+            self.restart_at, self.crashes = now, 0
 
     def status(self) -> Object:
         last = self.ended_before
@@ -164,15 +191,16 @@ class Container:
             "restartCount": self.restarts,
             "state": state,
             "lastState": {"terminated": last} if last else {},
-            "resources": self.actual,
+            "resources": cgroups.reported(self.actual, self.allocated),
             "allocatedResources": self.allocated.get("requests", {}),
         }
 
     def _over_limit(self, age: float) -> bool:
-        limit = self.limit("memory")
+        limit = self._memory_limit
         return bool(limit) and self.behaviour.memory_at(age) > limit
 
-    def _resize_restarts(self) -> bool:
+    @property
+    def resize_restarts(self) -> bool:
         return any(
             self.actual.get(side, {}).get(resource) != self.allocated.get(side, {}).get(resource)
             for side in ("requests", "limits")

@@ -1,6 +1,7 @@
 """One simulated kubelet for all nodes. A pod costs nothing until it or its script changes."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import defaultdict
@@ -14,13 +15,23 @@ import msgspec
 from plumb_sandbox.api import Api, Object
 from plumb_sandbox.errors import ApiError
 from plumb_sandbox.metrics_api import PodUsage
-from plumb_sandbox.pod import RESOURCES, Pod
+from plumb_sandbox.pod import Pod
+from plumb_sandbox.room import RESOURCES, Room
 from plumb_sandbox.script import Scripts
 from plumb_sandbox.units import amount
 
 _WRITERS = 16
 _TICK = 0.2
 _log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def _script_failures_logged(subject: str) -> Iterator[None]:
+    # Usage functions are the caller's code; one must not stop the other pods.
+    try:
+        yield
+    except Exception:
+        _log.exception("A script of %s failed", subject)
 
 
 class Kubelet:
@@ -31,7 +42,9 @@ class Kubelet:
         self._by_namespace: defaultdict[str, set[Pod]] = defaultdict(set)
         self._by_node: defaultdict[str, set[Pod]] = defaultdict(set)
         self._allocatable: dict[str, dict[str, int]] = {}
+        self._before_1_34: set[str] = set()
         self._ticking: set[Pod] = set()
+        self._stirred: set[str] = set()  # Nodes whose memory usage may have changed.
         self._reported: dict[Pod, int] = {}
         self._dirty: set[Pod] = set()
         self._writing: set[Pod] = set()
@@ -59,6 +72,9 @@ class Kubelet:
             if containers:
                 yield PodUsage(pod.namespace, pod.name, pod.labels, containers)
 
+    def cgroup(self, uid: str, container: str | None = None) -> dict[str, str]:
+        return self._pods[uid].cgroup(container, time.time())
+
     def script(self, namespace: str, pod: str, container: str, settings: Mapping[str, Any]) -> None:
         self._scripts.add(namespace, pod, container, settings)
         for running in self.pods(namespace):
@@ -84,10 +100,11 @@ class Kubelet:
     async def _follow_nodes(self) -> None:
         async for event, body in self._api.follow("Node"):
             for node in body["items"] if event == "LISTED" else [body]:
-                allocatable = node["status"].get("allocatable", {})
-                self._allocatable[node["metadata"]["name"]] = {
-                    resource: amount(allocatable, resource) for resource in RESOURCES
-                }
+                name, allocatable = node["metadata"]["name"], node["status"].get("allocatable", {})
+                self._allocatable[name] = {each: amount(allocatable, each) for each in RESOURCES}
+                self._before_1_34.discard(name)
+                if node["status"]["nodeInfo"]["kubeletVersion"].startswith("v1.33."):
+                    self._before_1_34.add(name)
 
     async def _follow_pods(self) -> None:
         async for event, body in self._api.follow("Pod", fields="spec.nodeName!="):
@@ -108,6 +125,7 @@ class Kubelet:
             self._pods[pod.uid] = pod
             self._by_namespace[pod.namespace].add(pod)
             self._by_node[pod.node].add(pod)
+            pod.admit(self._room_for(pod), time.time())
         if pod.observe(manifest, self._scripts, time.time()):
             self._step(pod, changed=True)
 
@@ -123,17 +141,22 @@ class Kubelet:
             began = time.process_time()
             for pod in list(self._ticking):
                 self._step(pod)
+            stirred, self._stirred = self._stirred, set()
+            for node in stirred & self._allocatable.keys():
+                with _script_failures_logged(node):
+                    self._kill_if_out_of_memory(node, time.time())
             # With thousands of changing pods, tick less often rather than take over a core.
             await asyncio.sleep(max(_TICK, 30 * (time.process_time() - began)))
 
     def _step(self, pod: Pod, *, changed: bool = False) -> None:
         now = time.time()
         self._ticking.discard(pod)
-        try:
+        self._stirred.add(pod.node)
+        with _script_failures_logged(f"{pod.namespace}/{pod.name}"):
             changed |= pod.advance(now)
             resizing = pod.awaits_resize or any(c.desired != c.actual for c in pod.containers)
             if resizing and pod.phase == "Running":
-                pod.resize(self._allocatable.get(pod.node, {}), self._room_for(pod), now)
+                pod.resize(self._room_for(pod), now)
                 changed = True
             if not (pod.finished and pod.shut_down(now)) and (
                 pod.deleted_at
@@ -141,22 +164,32 @@ class Kubelet:
                 or any(c.changes_with_time for c in pod.containers)
             ):
                 self._ticking.add(pod)
-        except Exception:
-            # Usage functions are the caller's code; one must not stop the other pods.
-            _log.exception("The script of pod %s/%s failed", pod.namespace, pod.name)
         if changed:
             self._mark(pod)
 
-    def _room_for(self, pod: Pod) -> dict[str, int]:
+    def _room_for(self, pod: Pod) -> Room:
         taken = [
             other.requests
             for other in self._by_node[pod.node]
             if other is not pod and not other.finished
         ]
-        return {
-            resource: total - sum(requests[resource] for requests in taken)
-            for resource, total in self._allocatable.get(pod.node, {}).items()
-        }
+        used = {resource: sum(requests[resource] for requests in taken) for resource in RESOURCES}
+        return Room(self._allocatable.get(pod.node, {}), used)
+
+    def _kill_if_out_of_memory(self, node: str, now: float) -> None:
+        """The kernel's choice comes down to the container that is furthest above its request."""
+        used = [
+            (container.usage(now)[1], container, pod)
+            for pod in self._by_node[node]
+            for container in pod.containers
+            if container.started_at is not None
+        ]
+        if sum(memory for memory, *_ in used) > self._allocatable[node]["memory"]:
+            _, victim, pod = max(
+                used, key=lambda u: u[0] - amount(u[1].actual.get("requests", {}), "memory")
+            )
+            victim.oom_kill(now)
+            self._step(pod, changed=True)
 
     def _mark(self, pod: Pod) -> None:
         # One write at a time per pod, so that an older status cannot land on a newer one.
@@ -186,7 +219,8 @@ class Kubelet:
         over = pod.shut_down(now)
         # A pod that vanishes at once has no reader for its final status.
         if pod.started_at is not None and (not over or pod.has_finalizers):
-            patch = {"metadata": {"uid": pod.uid}, "status": pod.status(now)}
+            status = pod.status(now, tracks_generation=pod.node not in self._before_1_34)
+            patch = {"metadata": {"uid": pod.uid}, "status": status}
             digest = hash(msgspec.json.encode(patch))
             if self._reported.get(pod) != digest:
                 await self._api.patch(

@@ -84,11 +84,12 @@ def _service(address: str, port: int) -> list[Object]:
 
 
 class MetricsApi:
-    """Set `down` to answer 503, or `clock` to choose the samples' timestamps."""
+    """Set `down` to answer 503, `clock` for other timestamps, or `misread` for false usage."""
 
     def __init__(self, usage: UsageReader) -> None:
         self._usage = usage
         self.down = False
+        self.misread: tuple[int, int] | None = None  # millicores and bytes, for every container
         self.clock: Callable[[], float] = time.time
         app = web.Application()
         app.add_routes(
@@ -109,7 +110,7 @@ class MetricsApi:
         self.clock = lambda: frozen
 
     def restore(self) -> None:
-        self.down, self.clock = False, time.time
+        self.down, self.clock, self.misread = False, time.time, None
 
     async def start(self, api: Api, address: str, port: int, tls: ssl.SSLContext) -> None:
         await self._runner.setup()
@@ -169,7 +170,7 @@ class MetricsApi:
                 "timestamp": timestamp(pod.measured_at or now, micro=True),
                 "window": "15s",
                 "containers": [
-                    {"name": name, "usage": _as_metrics_server_spells(*used)}
+                    {"name": name, "usage": _as_metrics_server_spells(*self.misread or used)}
                     for name, used in pod.containers.items()
                 ],
             }

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from plumb_sandbox.api import Object
+from plumb_sandbox.binaries import KUBERNETES_VERSION
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,9 @@ class Node:
     taints: Sequence[Object] = ()
     unschedulable: bool = False
     ready: bool = True
+    kubernetes: str = ""  # The kubelet's version, by default the control plane's.
 
-    def manifest(self) -> Object:
+    def manifest(self, control_plane: str = KUBERNETES_VERSION) -> Object:
         room = {"cpu": self.cpu, "memory": self.memory, "pods": str(self.pods)}
         room["ephemeral-storage"] = "1Ti"
         if self.gpus:
@@ -33,7 +35,11 @@ class Node:
                 "capacity": room,
                 "allocatable": room,
                 "conditions": [{"type": "Ready", "status": str(self.ready), "reason": "Simulated"}],
-                "nodeInfo": {"operatingSystem": "linux", "osImage": "simulated"},
+                "nodeInfo": {
+                    "operatingSystem": "linux",
+                    "osImage": "simulated",
+                    "kubeletVersion": f"v{self.kubernetes or control_plane}.0",
+                },
             },
         }
 

@@ -115,7 +115,7 @@ class Sandbox:
         return name
 
     async def add_node(self, node: Node) -> None:
-        await self.api.create(node.manifest())
+        await self.api.create(node.manifest(self.kubernetes))
 
     async def remove_node(self, name: str) -> None:
         """Remove a node together with its pods."""

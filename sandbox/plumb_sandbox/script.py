@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 class Behaviour:
     cpu: Usage = "10m"
     memory: Usage = "1Mi"
+    page_cache: Quantity = 0
     memory_leak: Quantity = 0
     leak_for: float = float("inf")
     start: bool = True
@@ -30,12 +31,13 @@ class Behaviour:
     exit_code: int = 0
     shutdown_after: float = 0
     resize: str = "fit"
+    resize_after: float = 0.2
     metrics: bool = True
 
     def __post_init__(self) -> None:
         if self.resize not in _RESIZE_OUTCOMES:
             raise ValueError(f"resize is one of {', '.join(_RESIZE_OUTCOMES)}, not {self.resize!r}")
-        for usage in (self.cpu, self.memory, self.memory_leak):
+        for usage in (self.cpu, self.memory, self.page_cache, self.memory_leak):
             if not callable(usage) and millicores(usage) < 0:
                 raise ValueError(f"usage cannot be negative: {usage}")
 
@@ -62,9 +64,10 @@ def _seconds(text: str) -> float:
 
 
 _READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(["cpu", "memory", "memory_leak"], str),
+    **dict.fromkeys(["cpu", "memory", "page_cache", "memory_leak"], str),
     **dict.fromkeys(["start", "ready", "metrics"], _boolean),
-    **dict.fromkeys(["leak_for", "ready_after", "exit_after", "shutdown_after"], _seconds),
+    **dict.fromkeys(["leak_for", "ready_after", "exit_after"], _seconds),
+    **dict.fromkeys(["shutdown_after", "resize_after"], _seconds),
     "exit_code": int,
     "resize": str.lower,
 }

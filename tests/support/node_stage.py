@@ -43,8 +43,8 @@ class NodeStage(Stage):
         pod = manifests.pod(self.namespace, name, nodeName=NODE, **template)
         await self.api.create(self.prepared(pod))
 
-    async def first_state(self, holds, since=0, name="app"):
-        """The first state of a pod, from that position in `states` on, for which `holds` holds."""
+    async def first_state(self, holds, name="app"):
+        """The first state of a pod, or with None of any pod, for which `holds` holds."""
 
         def matches(pod):
             try:
@@ -52,11 +52,9 @@ class NodeStage(Stage):
             except KeyError:  # The kubelet has not reported that far yet.
                 return False
 
-        found = await self.until(
-            lambda: self.states[since:][::-1],
-            lambda states: any(map(matches, states)),
-        )
-        return next(filter(matches, reversed(found)))
+        # Newest first, since a timeout shows the start of the last value.
+        await self.until(lambda: self.states[::-1], lambda states: any(map(matches, states)))
+        return next(filter(matches, self.states))
 
 
 def restarts(pod, container="app"):

@@ -30,6 +30,7 @@ class PodWatch:
         self.pods = defaultdict(dict)
         self.states = defaultdict(list)
         self.ready_counts = defaultdict(list)
+        self.seen_at = {}  # by resource version
 
     async def run(self, api):
         async for event, body in api.follow("Pod"):
@@ -39,6 +40,7 @@ class PodWatch:
             for pod in changed:
                 meta = pod["metadata"]
                 self.states[meta["namespace"]].append(pod)
+                self.seen_at[meta["resourceVersion"]] = time.monotonic()
                 if event == "DELETED" or "deletionTimestamp" in meta:
                     self.pods[meta["namespace"]].pop(meta["uid"], None)
                 else:
@@ -68,6 +70,9 @@ class Stage:
     def states(self):
         """Every state that a pod has been in, oldest first."""
         return self._watch.states[self.namespace]
+
+    def seen_at(self, state):
+        return self._watch.seen_at[state["metadata"]["resourceVersion"]]
 
     @property
     def evicted(self):

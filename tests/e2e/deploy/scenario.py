@@ -155,7 +155,9 @@ async def play(sandbox, first_pods):
 
     async def unboosted():
         [pod] = await cluster.pods(api, NAMESPACE, "boosted")
-        return not any("boost" in key.lower() for key in pod["metadata"]["annotations"])
+        return not any(
+            key.startswith("vpaCpuStartupBoost") for key in pod["metadata"]["annotations"]
+        )
 
     async def checkpoints_kept():
         names = {c["metadata"]["name"] for c in await api.list(cluster.CHECKPOINT, NAMESPACE)}

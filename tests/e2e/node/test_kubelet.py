@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.kubelet.recording import Run, as_plumb_reads, record, recorded
+from tests.support.kubelet.recording import as_plumb_reads, notes_of, record, recorded
 from tests.support.kubelet.scenarios import SCENARIOS
 from tests.support.stage import concurrent
 
@@ -14,12 +14,10 @@ def updater():
     return None
 
 
-@pytest.mark.parametrize("play", SCENARIOS)
+@pytest.mark.parametrize("scenario", SCENARIOS)
 @concurrent
-async def test_the_real_kubelet(stage, play):
-    run, kubernetes = Run(stage), stage.sandbox.kubernetes
-    await play(run)
-    await stage.api.delete_all("Pod", stage.namespace)
+async def test_the_real_kubelet(stage, scenario):
+    notes, kubernetes = await notes_of(scenario, stage), stage.sandbox.kubernetes
     if os.environ.get("RECORD"):
-        record(kubernetes, play.__name__, run.notes)
-    assert as_plumb_reads(run.notes) == as_plumb_reads(recorded(kubernetes, play.__name__))
+        record(kubernetes, scenario.__name__, notes)
+    assert as_plumb_reads(notes) == as_plumb_reads(recorded(kubernetes, scenario.__name__))

@@ -161,7 +161,7 @@ async def test_wrong_clocks_and_impossible_usage_are_reported_and_do_no_harm(
     await memory_target_becomes(api, namespace, "app", FOR_1GI)
 
     sandbox.metrics.clock = lambda: time.time() + 1800
-    sandbox.script(namespace, memory=str(2**62))
+    sandbox.metrics.misread = (100, 2**62)
     await condition_of(api, namespace, "app", "ClockSkew", reason="SamplesAhead")
     assert await recommender.metric("plumb_recommender_dropped_samples_total", reason="impossible")
 

@@ -84,19 +84,22 @@ async def test_a_scripted_resize_holds_until_released(
 ):
     await start(api, namespace, annotations=scripted(resize=outcome))
     await resize(api, namespace, requests="200m")
-    found = await pod_where(api, namespace, lambda p: condition(p, type))
-    assert condition(found, type).get("reason") == reason
+    found = await pod_where(
+        api, namespace, lambda p: condition(p, type) and condition(p, type).get("reason") == reason
+    )
     assert in_force(found)["requests"]["cpu"] == "100m"
 
     sandbox.script(namespace, resize="fit")
-    found = await pod_where(api, namespace, lambda p: not condition(p, type))
-    assert in_force(found)["requests"]["cpu"] == "200m"
+    found = await pod_where(api, namespace, lambda p: in_force(p)["requests"]["cpu"] == "200m")
+    assert not condition(found, type)
 
 
 async def test_a_memory_limit_is_not_lowered_below_usage(api, namespace):
     await start(api, namespace, limits="/500Mi", annotations=scripted(memory="300Mi"))
     await resize(api, namespace, limits="/200Mi")
-    found = await pod_where(api, namespace, lambda p: condition(p, "PodResizeInProgress"))
+    found = await pod_where(
+        api, namespace, lambda p: (condition(p, "PodResizeInProgress") or {})["reason"]
+    )
     assert in_force(found)["limits"]["memory"] == "500Mi"
 
 
@@ -110,7 +113,9 @@ async def test_a_resize_policy_restarts_the_container(api, namespace):
 
 async def test_a_leak_crash_loops_until_the_limit_is_raised(api, namespace):
     leak = scripted(memory="90Mi", memory_leak="100Mi", leak_for=1)
-    await api.create(pod(namespace, limits="/100Mi", annotations=leak))
+    # A container with no limit leaves the pod's own cgroup without one.
+    containers = [container(limits="/100Mi"), container("unlimited")]
+    await api.create(pod(namespace, containers=containers, annotations=leak))
     found = await pod_where(api, namespace, lambda p: "waiting" in container_status(p)["state"])
     assert container_status(found)["lastState"]["terminated"]["reason"] == "OOMKilled"
     assert container_status(found)["restartCount"] >= 1
@@ -134,6 +139,25 @@ async def test_one_oom_kill_on_demand(sandbox, api, namespace):
     sandbox.oom_kill(namespace, "app")
     found = await pod_where(api, namespace, lambda p: container_status(p)["restartCount"] == 1)
     assert container_status(found)["lastState"]["terminated"]["reason"] == "OOMKilled"
+
+
+async def test_a_full_node_kills_the_container_furthest_above_its_request(sandbox, api, namespace):
+    await sandbox.add_node(
+        Node("tight", memory="1Gi", taints=[{"key": "t", "effect": "NoSchedule"}])
+    )
+    for name, request, used in (("modest", "/600Mi", "600Mi"), ("app", "/100Mi", "200Mi")):
+        await start(
+            api,
+            namespace,
+            name,
+            requests=request,
+            nodeName="tight",
+            annotations=scripted(memory=used),
+        )
+    sandbox.script(namespace, "app", memory="500Mi")
+    found = await pod_where(api, namespace, lambda p: container_status(p)["restartCount"])
+    assert container_status(found)["lastState"]["terminated"]["reason"] == "OOMKilled"
+    assert container_status(await api.get("Pod", "modest", namespace))["restartCount"] == 0
 
 
 async def test_a_job_completes(api, namespace):

@@ -127,15 +127,17 @@ async def test_N02_a_pod_limit_range_causes_no_eviction_of_a_pod_on_target(stage
     await stage.stays_at(0)
 
 
-async def crash_looping(stage, kind="Deployment", replicas=2):
-    hungry = {"limits": "/100Mi", "annotations": scripted(memory="200Mi")}
+async def crash_looping(stage, kind="Deployment", replicas=2, beside=()):
+    containers = [container(limits="/100Mi"), *beside]
+    hungry = {"containers": containers, "annotations": scripted(memory="200Mi")}
     await stage.deploy(kind, replicas=replicas, ready=False, **hungry)
     await stage.until(lambda: all(cluster.container_status(p)["restartCount"] for p in stage.pods))
 
 
 @concurrent
 async def test_N22_a_budget_that_blocks_a_rescue_is_reported_and_a_resize_gets_past_it(stage):
-    await crash_looping(stage)
+    # With one container unlimited the pod's own cgroup is too, so any resize takes effect.
+    await crash_looping(stage, beside=[container("unlimited")])
     await stage.api.create(pdb(stage.namespace, minAvailable=1))
     await stage.autoscale("/300Mi")
     message = await stage.reported("UpdateBlocked", "PodDisruptionBudget")

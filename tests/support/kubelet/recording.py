@@ -1,7 +1,6 @@
 """Plays a kubelet scenario, and keeps or compares what the kubelet said."""
 
 import json
-import re
 from pathlib import Path
 
 import msgspec
@@ -63,6 +62,13 @@ class Run:
         return found
 
 
+async def notes_of(scenario, stage):
+    run = Run(stage)
+    await scenario(run)
+    await stage.api.delete_all("Pod", stage.namespace)
+    return run.notes
+
+
 def _trimmed(pod):
     kept = ("name", "resources", "restartPolicy", "resizePolicy")
     spec = {
@@ -113,4 +119,5 @@ def _timeless(name, value):
         return {status.name: _timeless("", status) for status in value}
     if isinstance(value, float) or name in ("container_id", "restart_count"):
         return bool(value)
-    return re.sub(r"\d+", "N", value) if name == "message" else value
+    # What follows a message's cause are figures of the moment.
+    return value.partition(":")[0] if name == "message" else value
