@@ -6,7 +6,7 @@ from plumb_sandbox import memory_bytes
 from tests.support import cluster
 from tests.support.node_stage import NodeStage
 
-_CGROUP_FILES = "memory.max memory.current memory.events cpu.max cpu.weight cpu.stat"
+_CGROUP_FILES = "memory.max memory.current cpu.max cpu.weight cpu.stat"
 
 
 class RealStage(NodeStage):
@@ -45,6 +45,20 @@ class RealStage(NodeStage):
               echo 1000 >/proc/$process/oom_score_adj
             done
             echo f >/proc/sysrq-trigger""")
+
+    async def kill_only_the_offender(self, pod):
+        """As under cgroup v1 or singleProcessOOMKill: the other processes live on."""
+        await self.sandbox.machine.shell(f"echo 0 >{_cgroup_of(pod, 'app')}/memory.oom.group")
+
+    async def process_status(self, pod):
+        """/proc/PID/status of the first process of a pod's first container."""
+        folder = _cgroup_of(pod, pod["spec"]["containers"][0]["name"])
+        text = await self.sandbox.machine.shell(
+            f"cat /proc/$(head -1 {folder}/cgroup.procs)/status"
+        )
+        return {
+            key: value.strip() for key, value in (line.split(":") for line in text.splitlines())
+        }
 
 
 def _cgroup_of(pod, container):
