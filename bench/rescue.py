@@ -16,9 +16,10 @@ from bench.scale import wait_first_pass, wait_ready
 from bench.services import REPLAY_FLAGS, check_log, start_service
 from plumb_sandbox import Object, memory_bytes
 
-_KILLS_IN_AN_INTERVAL = 40
 _PLANS = 3
+_KILLS_IN_AN_INTERVAL, _MOST_KILLS_IN_A_PLAN = 40, 20
 _BETWEEN_KILLS_IN_A_PLAN = 0.25
+_MOST_KILLS = 2 + _KILLS_IN_AN_INTERVAL + _PLANS * _MOST_KILLS_IN_A_PLAN
 _LONGEST_PHASE = 300
 # Less than any kill adds, and more than noise does.
 _RAISED = 1.15
@@ -27,6 +28,8 @@ _NO_BUDGET = "--cluster-disruption-fraction=1"
 
 
 async def rescue(workloads: int, blocked_pods: int, interval: float) -> Object:
+    if workloads < _MOST_KILLS:
+        raise SystemExit(f"--workloads must be at least {_MOST_KILLS}, since each kill takes one")
     population = Population(workloads)
     stuck = [BlockedWorkload(population, f"db{n}", blocked_pods) for n in range(_PLANS)]
     replay = Replay(population, extra=[item for each in stuck for item in each.objects()])
@@ -45,13 +48,15 @@ async def rescue(workloads: int, blocked_pods: int, interval: float) -> Object:
         results["updater_start"] = await _figures([await killer.kill()])
 
         await asyncio.gather(wait_first_pass(recommender), wait_first_pass(updater))
-        kills = await killer.kill_during(asyncio.sleep(interval), interval / _KILLS_IN_AN_INTERVAL)
+        pause = interval / _KILLS_IN_AN_INTERVAL
+        kills = await killer.kill_during(asyncio.sleep(interval), pause, _KILLS_IN_AN_INTERVAL)
         results["pass"] = await _figures(kills)
 
         kills, plans = [], []
         for workload in stuck:
             began = time.monotonic()
-            kills += await killer.kill_during(_plan(replay, workload), _BETWEEN_KILLS_IN_A_PLAN)
+            plan = _plan(replay, workload)
+            kills += await killer.kill_during(plan, _BETWEEN_KILLS_IN_A_PLAN, _MOST_KILLS_IN_A_PLAN)
             plans.append(time.monotonic() - began)
         results["plan"] = await _figures(kills) | {"plan_seconds": statistics.median(plans)}
 
@@ -76,19 +81,17 @@ class _Killer:
         self._victims = list(population.workloads)
 
     async def kill(self) -> _Kill:
-        if not self._victims:
-            raise RuntimeError("every workload has had its kill; raise --workloads")
         workload, began = self._victims.pop(), time.monotonic()
         enough = _RAISED * profile_of(workload, CONTAINERS[0]).memory_request
         raised = self._replay.when_status(name_of(workload), lambda s: _memory_target(s) > enough)
         return _Kill(began, raised, await self._replay.oom_kill(workload))
 
-    async def kill_during(self, work: Awaitable[object], pause: float) -> list[_Kill]:
-        task, kills = asyncio.ensure_future(work), []
-        while not task.done():
+    async def kill_during(self, work: Awaitable[object], pause: float, most: int) -> list[_Kill]:
+        task, kills = asyncio.ensure_future(work), list[_Kill]()
+        while len(kills) < most and not task.done():
             kills.append(await self.kill())
             await asyncio.wait([task], timeout=pause)
-        task.result()
+        await task
         return kills
 
 
