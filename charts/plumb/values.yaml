@@ -83,9 +83,11 @@ allServices:
   podDisruptionBudget:
     enabled: true
     maxUnavailable: 1
-  # No runAsUser: the image runs as 65534, and OpenShift insists on choosing the user itself.
+  # On OpenShift, which insists on choosing the user and group itself, 65534 is left out.
   podSecurityContext:
     runAsNonRoot: true
+    runAsUser: 65534
+    runAsGroup: 65534
     seccompProfile: {type: RuntimeDefault}
   securityContext:
     allowPrivilegeEscalation: false

@@ -35,9 +35,10 @@ class Manifests:
         ]
 
 
-async def render(**values):
+async def render(*options, **values):
     """Raises ValueError with Helm's message if the chart refuses the values."""
     command = [await binary("helm"), "template", "plumb", CHART, "-n", "kube-system", "-f", "-"]
+    command += options
     result = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
     if result.returncode:
         raise ValueError(result.stderr)

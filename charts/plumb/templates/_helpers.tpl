@@ -94,6 +94,20 @@ minutes on a starved node. It does not wait for the caches, so a large cluster n
 {{- toYaml (mergeOverwrite $probes (pick . "startupProbe" "livenessProbe" "readinessProbe")) }}
 {{- end }}
 
+{{/*
+Takes root and service. OpenShift refuses the default user. Elsewhere it is named, since the kubelet
+does not start an image whose own user is root or a name under runAsNonRoot.
+*/}}
+{{- define "plumb.podSecurityContext" -}}
+{{- $context := deepCopy (.service.podSecurityContext | default dict) }}
+{{- if .root.Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  {{- range $key := list "runAsUser" "runAsGroup" }}
+    {{- if eq (get $context $key | int) 65534 }}{{ $_ := unset $context $key }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- toYaml $context }}
+{{- end }}
+
 {{- define "plumb.image" -}}
 {{- $image := .Values.image }}
 {{- if $image.digest }}{{ $image.repository }}@{{ $image.digest }}

@@ -31,7 +31,7 @@ spec:
       serviceAccountName: {{ .name }}
       terminationGracePeriodSeconds: {{ .terminationGracePeriodSeconds }}
       enableServiceLinks: false
-      securityContext: {{- toYaml .podSecurityContext | nindent 8 }}
+      securityContext: {{- include "plumb.podSecurityContext" $context | nindent 8 }}
       {{- if $hostNetwork }}
       hostNetwork: true
       {{- end }}

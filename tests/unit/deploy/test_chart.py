@@ -159,10 +159,20 @@ async def test_the_status_config_map_is_granted_where_the_flags_say():
     )
 
 
-def test_the_image_names_by_number_the_user_that_the_chart_leaves_open(default):
+def user_of(manifests, service):
+    return tuple(map(manifests.pod(service)["securityContext"].get, ("runAsUser", "runAsGroup")))
+
+
+def test_an_image_starts_whatever_its_own_user(default):
     """The kubelet cannot check runAsNonRoot against a name."""
-    assert default.pod(UPDATER)["securityContext"].keys() == {"runAsNonRoot", "seccompProfile"}
-    assert re.search(r"^USER [1-9]\d*:", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    assert {user_of(default, service) for service in SERVICES} == {(65534, 65534)}
+
+
+async def test_openshift_chooses_the_user_unless_the_values_do():
+    own = {"podSecurityContext": {"runAsUser": 1000680000}}
+    manifests = await render("--api-versions=security.openshift.io/v1", updater=own)
+    assert user_of(manifests, RECOMMENDER) == (None, None)
+    assert user_of(manifests, UPDATER) == (1000680000, None)
 
 
 async def test_a_service_overrides_what_all_share():
