@@ -31,6 +31,12 @@ class _ExecCredential(Wire):
 
 async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes) -> ExecStatus:
     name = f"the credential plugin {plugin.command}"
+    if not (plugin.command and plugin.api_version):
+        raise CredentialsError("the user's exec needs a command and an apiVersion")
+    if plugin.interactive_mode not in ("", "Never", "IfAvailable", "Always"):
+        raise CredentialsError(
+            f"{name} has the unknown interactiveMode {plugin.interactive_mode!r}"
+        )
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
         raise CredentialsError(f"{name} has interactiveMode Always, and there is no terminal")

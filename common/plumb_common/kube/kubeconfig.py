@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import yaml
@@ -41,17 +41,19 @@ class _Variable(Wire):
 
 
 class Exec(Wire):
-    command: str
-    api_version: str
+    """Checked when it is run, since kubectl minds no fault in a user that is not in use."""
+
+    command: str = ""
+    api_version: str = ""
     args: tuple[str, ...] = ()
     env: tuple[_Variable, ...] = ()
     install_hint: str = ""
     provide_cluster_info: bool = False
-    interactive_mode: Literal["Never", "IfAvailable", "Always", ""] = ""
+    interactive_mode: str = ""
 
 
 class AuthProvider(Wire):
-    name: str
+    name: str = ""
     config: Mapping[str, str] = EMPTY
 
 
