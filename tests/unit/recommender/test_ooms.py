@@ -3,7 +3,15 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from plumb_common.objects.pod import Container, ContainerStatus, Pod, Resources, Role, Termination
+from plumb_common.objects.pod import (
+    Container,
+    ContainerStatus,
+    Phase,
+    Pod,
+    Resources,
+    Role,
+    Termination,
+)
 from plumb_common.quantity import GI, MI
 from plumb_common.times import DAY, HOUR
 from plumb_recommender.model.oom.kills import (
@@ -193,8 +201,8 @@ def test_usage_above_the_pods_old_limit_shows_that_the_resize_took_effect():
     assert shop.recommendation().target["memory"] > 600 * MI
 
 
-def killed_by_the_node(pods=("app-0",)):
-    shop = Shop().deploy(pods, requests="100m/256Mi", limits="/8Gi").use("0/300Mi", steps=5)
+def killed_by_the_node(pods=("app-0",), **vpa):
+    shop = Shop(**vpa).deploy(pods, requests="100m/256Mi", limits="/8Gi").use("0/300Mi", steps=5)
     assert all(shop.oom(pod, ran_for=HOUR) for pod in pods)
     return shop
 
@@ -206,13 +214,45 @@ def test_a_first_kill_far_under_the_limit_starts_from_usage(pods):
     assert recommended.target["memory"] < 500 * MI
 
 
+def test_a_first_kill_far_under_the_limit_is_told_from_a_checkpoint_too():
+    shop = Shop().deploy(requests="100m/256Mi", limits="/8Gi").use("0/300Mi", steps=5)
+    saved_before = shop.checkpoint()
+    shop.oom(ran_for=HOUR)
+    assert shop.restart(saved_before) == 1
+    assert shop.recommendation().lower_bound["memory"] == 400 * MI
+
+
 @pytest.mark.parametrize("recreated", [False, True])
-def test_a_repeat_points_at_the_limit(recreated):
+def test_repeats_far_under_a_limit_that_follows_the_request_raise_both_by_steps(recreated):
     shop = killed_by_the_node()
-    if recreated:
-        shop.deploy(requests="100m/256Mi", limits="/8Gi").resize(requests="100m/470Mi")
+    sizes = [shop.recommendation().target["memory"]]
+    for _ in range(3):
+        if recreated:
+            shop.deploy(requests="100m/256Mi", limits="/8Gi")
+        shop.resize(requests=f"100m/{sizes[-1]}", limits=f"/{32 * sizes[-1]}")
+        shop.use("0/300Mi").oom(ran_for=HOUR)
+        sizes.append(shop.recommendation().target["memory"])
+    assert all(1.3 < after / before < 1.5 for before, after in pairwise(sizes))
+
+
+@pytest.mark.parametrize("ran_for", [HOUR, 0.5])
+def test_a_repeat_before_the_answer_was_applied_adds_nothing(ran_for):
+    shop = killed_by_the_node()
+    assert shop.oom(ran_for=ran_for) == 1
+    assert shop.recommendation().lower_bound["memory"] == 400 * MI
+
+
+def test_a_repeat_points_at_a_limit_that_does_not_follow_the_request():
+    shop = killed_by_the_node(mode="Off")
     shop.use("0/300Mi").oom(ran_for=HOUR)
     assert shop.recommendation().lower_bound["memory"] > 8 * GI
+
+
+def test_a_repeat_lifts_a_limit_that_a_past_peak_holds_above_its_ratio():
+    shop = Shop().deploy(requests="100m/256Mi", limits="/512Mi").resize(limits="/4Gi")
+    for _ in range(2):
+        shop.use("0/200Mi").oom(ran_for=HOUR)
+    assert 4 * GI < 2 * shop.recommendation().target["memory"] < 6 * GI
 
 
 def test_a_run_that_died_before_it_was_measured_died_of_its_limit():
@@ -249,12 +289,51 @@ def test_a_quick_sigkill_counts_after_an_oom_kill_or_under_a_cut_limit(ran_for, 
     assert [shop.oom(ran_for=ran_for, **SIGKILL) for shop in (killed, cut)] == [counted] * 2
 
 
+def test_a_sigkill_that_did_not_count_does_not_after_a_cut_and_a_restart():
+    shop = Shop().deploy(limits="/1Gi")
+    assert shop.oom(ran_for=2, **SIGKILL) == 0
+    [killed] = shop.cluster.pods
+    [cut] = shop.resize(limits="/300Mi").cluster.pods
+    shop.cluster.pods.put(replace(cut, statuses=killed.statuses))
+    assert shop.restart() == 0
+
+
 @pytest.mark.parametrize(
-    ("message", "counted"),
-    [("container init was OOM-killed (memory limit too low?)", 1), ("no such file", 0)],
+    ("restart_policy", "phase", "app_ended", "killed", "kills"),
+    [
+        pytest.param("Never", Phase.SUCCEEDED, True, "proxy", 0, id="sidecar-of-a-finished-job"),
+        pytest.param("Never", Phase.RUNNING, True, "proxy", 0, id="before-the-phase-follows"),
+        pytest.param("Never", Phase.RUNNING, False, "proxy", 1, id="sidecar-of-a-running-job"),
+        pytest.param("Always", Phase.RUNNING, True, "proxy", 1, id="beside-a-crashed-app"),
+        pytest.param("Always", Phase.FAILED, False, "app", 0, id="evicted-or-node-shut-down"),
+        pytest.param("Never", Phase.FAILED, False, "app", 1, id="ends-its-job"),
+    ],
 )
-def test_a_start_error_counts_if_it_blames_memory(message, counted):
-    shop = Shop().deploy(requests="/2Mi", limits="/2Mi")
+def test_a_sigkill_is_the_kubelets_once_the_pod_is_over(
+    restart_policy, phase, app_ended, killed, kills
+):
+    limited = Resources(limits={"memory": GI})
+    containers = Container("app", limited), Container("proxy", limited, Role.SIDECAR)
+    before = Pod("shop", "app-0", containers, restart_policy=restart_policy, phase=Phase.RUNNING)
+    ends = {"app": Termination("Completed", 10, 20)} if app_ended else {}
+    ends[killed] = Termination("Error", 10, 21, exit_code=137)
+    statuses = tuple(ContainerStatus(name, terminated=run) for name, run in ends.items())
+    after = replace(before, phase=phase, statuses=statuses)
+    assert len(list(kills_in(after, before, possible_too=True))) == kills
+
+
+@pytest.mark.parametrize(
+    ("message", "limit", "counted"),
+    [
+        ("container init was OOM-killed (memory limit too low?)", "/2Mi", 1),
+        ("no such file", "/2Mi", 0),
+        ("fork/exec /proc/self/exe: cannot allocate memory", "/2Mi", 1),
+        ("mkdir /sys/fs/cgroup/memory/kubepods/pod1/a: cannot allocate memory", "/1Gi", 0),
+        ("fork/exec /usr/bin/containerd-shim-runc-v2: cannot allocate memory", None, 0),
+    ],
+)
+def test_a_start_error_counts_if_it_blames_the_limit(message, limit, counted):
+    shop = Shop().deploy(requests="/2Mi", limits=limit)
     never = "1970-01-01T00:00:00Z"
     assert shop.oom(reason="StartError", exitCode=128, message=message, startedAt=never) == counted
 

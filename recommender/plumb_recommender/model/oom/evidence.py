@@ -7,7 +7,7 @@ from plumb_common.model import Autoscaler
 from plumb_common.quantity import MEMORY
 from plumb_recommender.model.history.histories import Histories
 from plumb_recommender.model.oom.kills import ContainerKill, Evidence
-from plumb_recommender.model.oom.repeat_kills import declared_for, repeat_base
+from plumb_recommender.model.oom.repeat_kills import declared_for, repeat_base, request_behind_limit
 from plumb_recommender.model.table import indices
 
 # Shares of the limit.
@@ -37,11 +37,15 @@ def add_kill(
         if not (kill.ran_for < _QUICK and (floor or was_cut)):
             return None
     # The node's OOM killer leaves the same reason in the status as the container's own limit.
-    measured = used and histories.containers["last"][slot] >= kill.time - kill.ran_for
+    measured = histories.containers["last"][slot] >= kill.time - kill.ran_for
+    # Of the usage before the recommender's own start, a checkpoint has kept only the peak.
+    peak = used or (float(histories.containers["peak"][slot]) if measured else 0)
     repeated = floor and (pod_died_before or kill.request >= floor)
-    far_under = kill.evidence is Evidence.LIMIT and used < _FAR_UNDER * kill.memory
-    if far_under and measured and not repeated:
-        kill = replace(kill, memory=max(used, kill.request), evidence=Evidence.PEAK)
+    far_under = kill.evidence is Evidence.LIMIT and 0 < peak < _FAR_UNDER * kill.memory
+    if far_under and (measured or repeated):
+        # A repeat may be a spike between samples, so its answer must raise the limit as well.
+        base = request_behind_limit(kill, autoscaler, cluster) if repeated else kill.request
+        kill = replace(kill, memory=max(peak, base), evidence=Evidence.PEAK)
     repeat, is_request = repeat_base(kill, autoscaler, cluster), kill.evidence is Evidence.REQUEST
     histories.add_oom(slot, time, kill.memory, repeat=repeat, is_request=is_request)
     return kill

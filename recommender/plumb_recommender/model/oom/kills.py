@@ -22,7 +22,7 @@ class Evidence(Enum):
     LIMIT = auto()
     REQUEST = auto()  # there was no limit, so the node ran out
     USAGE = auto()  # the kubelet evicted the pod, and said how much it used
-    PEAK = auto()  # or the request; it died far under its limit, so the node ran out
+    PEAK = auto()  # or the request; it died far under its limit, so the node may have run out
 
 
 class ContainerKill(Record):

@@ -15,6 +15,12 @@ from plumb_recommender.model.oom.kills import ContainerKill, Evidence
 
 
 def repeat_base(kill: ContainerKill, autoscaler: Autoscaler, cluster: Cluster) -> float:
+    """The declared limit is no bump's doing, so a bump can start from it without compounding."""
+    declared = float(declared_for(kill, cluster).limits.get(MEMORY, 0))
+    return max(request_behind_limit(kill, autoscaler, cluster), min(kill.memory, declared))
+
+
+def request_behind_limit(kill: ContainerKill, autoscaler: Autoscaler, cluster: Cluster) -> float:
     """Return an amount such that any higher request gets a higher limit than the fatal one."""
     policy = autoscaler.policy_for(kill.container)
     settings = cluster.settings_of(autoscaler).of(kill.container)
@@ -35,8 +41,8 @@ def repeat_base(kill: ContainerKill, autoscaler: Autoscaler, cluster: Cluster) -
         ratio = limit / float(declared.requests.get(MEMORY) or limit)
     else:  # A LimitRange or another webhook gave the limit.
         return kill.request
-    # A recent peak can hold a limit above its ratio, and the declared limit is no bump's doing.
-    return max(kill.request, kill.memory / ratio, min(kill.memory, limit))
+    # A recent peak can hold a limit above its ratio.
+    return max(kill.request, kill.memory / ratio)
 
 
 def declared_for(kill: ContainerKill, cluster: Cluster) -> Resources:

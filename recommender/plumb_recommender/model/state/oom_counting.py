@@ -43,9 +43,10 @@ def learn_kills(
         )
         if own is None:
             cluster_state.histories.slots.release(slot)
+        # Even a dismissed kill, which a restart would otherwise weigh against a later size.
+        history.state = replace(history.state, kills=history.state.kills.including(kill))
         if counted is None:
             continue
-        history.state = replace(history.state, kills=history.state.kills.including(kill))
         history.kills += 1
         history.unsaved_kill = vpa.must_publish = True
         yield counted, history
