@@ -9,7 +9,13 @@ from tests.support.kubelet.playing import playing_all
 from tests.support.kubelet.recording import as_plumb_reads, notes_of, recorded
 from tests.support.kubelet.scenarios import SCENARIOS
 
-PLAYS = {scenario: partial(notes_of, scenario) for scenario in SCENARIOS}
+
+async def play(scenario, stage):
+    stage.script(resize_after=4)  # About as long as the real node takes, and too long to be missed.
+    return await notes_of(scenario, stage)
+
+
+PLAYS = {scenario: partial(play, scenario) for scenario in SCENARIOS}
 
 
 @pytest.fixture(scope="module", params=KUBERNETES_VERSIONS)

@@ -141,5 +141,5 @@ async def resized_while_down(run):
     await run.resize(limits="/300Mi")
     await run.note(
         "killed under the new limit",
-        lambda pod: restarts(pod) > restarts(down) and is_backing_off(pod),
+        lambda pod: restarts(pod) > restarts(down) and is_backing_off(pod) and is_resized(pod),
     )

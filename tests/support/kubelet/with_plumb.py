@@ -117,9 +117,9 @@ async def a_kill_by_the_node_is_not_blamed_on_the_limit(stage):
     await stage.until_using("300Mi")
     await stage.until(lambda: stage.api.list("PodMetrics", stage.namespace))
     await stage.autoscale(None, mode="Off")
-    before = await stage.until(lambda: memory_target(stage), lambda target: target > 300 * MI)
+    await stage.until(lambda: memory_target(stage), lambda now: 300 * MI < now < 400 * MI)
     await stage.kill_by_node(stage.pods[0])
-    assert await stage.until(lambda: memory_target(stage), lambda now: now > before) < 600 * MI
+    assert await stage.until(lambda: memory_target(stage), lambda now: now > 400 * MI) < 600 * MI
 
 
 def _case(scenario, *arguments):

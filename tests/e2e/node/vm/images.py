@@ -11,7 +11,7 @@ from tests.support.chart import ROOT
 GUEST_FILES = Path(__file__).with_name("guest")
 WORKLOAD = "example.invalid/app:latest"
 PLUMB = "example.invalid/plumb:latest"
-_PYTHON_PACKAGES = "python3,python3-pip,python-is-python3"
+_PYTHON_PACKAGES = "python3,python3-pip,python-is-python3,libstdc++6"  # numpy needs the last
 _WORKLOAD_RECIPE = """
 FROM scratch
 COPY busybox /bin/busybox
@@ -49,7 +49,7 @@ def plumb_image():
             "--volume=/etc/ssl/certs:/etc/ssl/certs:ro",
         )
 
-    recipe = b"".join(path.read_bytes() for path in _build_context())
+    recipe = _PYTHON_PACKAGES.encode() + b"".join(path.read_bytes() for path in _build_context())
     return cached("plumb-image", recipe, build) / "image.tar"
 
 

@@ -29,6 +29,7 @@ class Machine:
                 *("-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"),
                 # Software emulation, so that it runs the same wherever it is started.
                 *("-accel", "tcg,thread=multi", "-smp", str(CORES), "-m", str(MEMORY_MI)),
+                *("-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"),  # the least that numpy runs on
                 *("-kernel", files / "kernel", "-initrd", files / "initrd"),
                 "-append",
                 "root=/dev/vda rw init=/init console=ttyS0 net.ifnames=0 panic=-1 quiet "
