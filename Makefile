@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test test-node deflake bench lint format reference constraints clean
+.PHONY: demo test test-node simulate deflake bench lint format reference constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/plumb demo
@@ -16,6 +16,10 @@ test: lint
 TESTS ?= tests/e2e/node
 test-node: $(INSTALLED)
 	$(BIN)/python -m tests.e2e.node.vm $(TESTS)
+
+# Plays random histories of a cluster, and shrinks those that break an invariant.
+simulate: $(INSTALLED)
+	$(BIN)/python -m tests.simulation --histories $(or $(HISTORIES),10000) --seed $(or $(SEED),0)
 
 # Repeats the suite, with its modules in a new order each time, until a test fails.
 deflake: $(INSTALLED)
@@ -38,6 +42,7 @@ format: $(INSTALLED)
 
 reference: $(INSTALLED)
 	$(BIN)/python -m tools.flag_reference > docs/flags.md
+	$(BIN)/python -m tools.check_reference
 	$(BIN)/python -m deploy.generate
 
 constraints:

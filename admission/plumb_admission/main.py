@@ -15,7 +15,7 @@ from plumb_admission.status_lease import keep_status_lease
 from plumb_admission.tls.contexts import TlsOptions
 from plumb_admission.tls.keeper import CertificateKeeper
 from plumb_admission.tls.sources import choose_source
-from plumb_common.kube.capacity import fit_informers
+from plumb_common.kube.capacity import capacity_informers
 from plumb_common.kube.informer import Informer
 from plumb_common.runtime.service import Service, run_service
 from plumb_common.runtime.sockets import PEER_TIMEOUT
@@ -47,7 +47,7 @@ async def serve(service: Service[AdmissionFlags]) -> None:
 
     namespace = flags.vpa_object_namespace
     extra = [Informer(client, store, namespace) for store in sizing.own_stores]
-    extra += fit_informers(client, sizing.fit, namespace)
+    extra += capacity_informers(client, sizing.capacity, namespace)
     async with (
         background(registration.informer.run(), follow_resize_support(client, sizing)),
         service.watching(extra) as informers,

@@ -78,6 +78,9 @@ class ContainerPolicy(Record):
     memory_interval_count: int | None = None
     restart_on_resize: bool = False
 
+    def controls(self, resource: str) -> bool:
+        return self.enabled and resource in self.controlled_resources
+
 
 class ContainerRecommendation(Record):
     target: Mapping[str, int]
@@ -197,6 +200,10 @@ class Autoscaler(Record):
         """Return a copy that gives every pod this recommendation."""
         katalyst = replace(self.katalyst, as_group=True) if self.katalyst else None
         return replace(self, recommendation=recommendation, parts=EMPTY, katalyst=katalyst)
+
+    def has(self, condition: str) -> bool:
+        """Whether a condition of this type is true."""
+        return any(each.type == condition and each.holds for each in self.conditions)
 
     def condition(self, type: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == type), None)

@@ -5,12 +5,12 @@ import itertools
 import yaml
 from msgspec.structs import replace
 
-from plumb_common.capacity.fit import Fit
 from plumb_common.capacity.flags import CapacityFlags
-from plumb_common.capacity.room import Reservations
+from plumb_common.capacity.model import CapacityModel
+from plumb_common.capacity.result import Reservations
 from plumb_common.cluster import Cluster
 from plumb_common.flags import parse_flags
-from plumb_common.kube.capacity import fit_informers
+from plumb_common.kube.capacity import capacity_informers
 from plumb_common.kube.client import Client
 from plumb_common.kube.informer import Informer, Informers
 from plumb_common.model import Autoscaler
@@ -54,17 +54,17 @@ def status_yaml(groups, written=NOW, scale_up="NoActivity"):
 
 async def listed_fit(sandbox):
     known = Cluster()
-    fit = Fit(known, CapacityFlags())
+    fit = CapacityModel(known, CapacityFlags())
     async with Client.connect(str(sandbox.kubeconfig)) as client:
         informers = [Informer(client, store) for store in known.stores]
-        await Informers([*informers, *fit_informers(client, fit)]).list_once()
+        await Informers([*informers, *capacity_informers(client, fit)]).list_once()
     return fit
 
 
 class World:
     def __init__(self, *flags):
         self.cluster = Cluster()
-        self.fit = Fit(self.cluster, parse_flags(CapacityFlags, "test", flags)[0])
+        self.capacity = CapacityModel(self.cluster, parse_flags(CapacityFlags, "test", flags)[0])
         self._numbers = itertools.count()
 
     def put(self, store, manifest):
@@ -75,14 +75,18 @@ class World:
     def node(self, name, size="4/16Gi", *, pool=None, labels=(), **fields):
         cpu, memory = size.split("/")
         labels = dict(labels) | ({POOL: pool} if pool else {})
-        return self.put(self.fit.nodes, Node(name, cpu, memory, labels=labels, **fields).manifest())
+        return self.put(
+            self.capacity.nodes, Node(name, cpu, memory, labels=labels, **fields).manifest()
+        )
 
     def status(self, groups, **options):
-        self.put(self.fit.supply.statuses, status_config_map(status_yaml(groups, **options)))
+        self.put(
+            self.capacity.node_groups.statuses, status_config_map(status_yaml(groups, **options))
+        )
 
     def quota(self, hard, *, used=None, **options):
         manifest = quota(NAMESPACE, hard, **options) | {"status": {"used": used}}
-        self.put(self.fit.quotas, manifest)
+        self.put(self.capacity.quotas, manifest)
 
     def workload(self, name="app", *, kind="ReplicaSet", replicas=1, **template):
         manifest = manifests.workload(kind, NAMESPACE, name, replicas=replicas, **template)
@@ -115,7 +119,7 @@ class World:
 
     def caps(self, pod, wanted="1000/1000Gi"):
         target = Ref(NAMESPACE, pod.owner.kind, pod.owner.name)
-        return self.fit.caps_for(
+        return self.capacity.caps_for(
             pod, Autoscaler(VPA, NAMESPACE, "app", target), records.resources(wanted)
         )
 
@@ -125,6 +129,6 @@ class World:
         return {cap.resource: cap.amount for cap in caps if cap.side == side}
 
     def room(self, pod, wanted, reserved=None, *, now=NOW, **options):
-        return self.fit.room_for(
+        return self.capacity.room_for(
             pod, records.resources(wanted), reserved or Reservations(), now, **options
         )

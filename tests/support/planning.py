@@ -2,12 +2,23 @@
 
 import itertools
 
+import msgspec
 from msgspec.structs import replace
 
 from plumb_common.gates import parse_gates
 from plumb_common.objects.pod import ContainerStatus, Phase, Termination
+from plumb_common.objects.updater_state import UPDATER_STATE
 from plumb_common.sizing.context import SizingContext, SizingFlags
-from plumb_updater.decide import Action, Ledger, Outlook, Planner, UpdateRules, Verb
+from plumb_updater.decide import (
+    Action,
+    ActionType,
+    ClusterLimits,
+    Planner,
+    UpdaterState,
+    UpdateRules,
+)
+from plumb_updater.decide.claims import Claims
+from plumb_updater.decide.state.stored import restored, to_stored
 from tests.support import records
 
 NOW = 1_800_000_000.0
@@ -18,12 +29,12 @@ class World:
 
     def __init__(self, kind="ReplicaSet", replicas=4, *, gates="", rules=(), **template):
         self.now = NOW
-        self.ledger = Ledger()
+        self.state = UpdaterState()
         self.owner = records.workload(kind, replicas=replicas, **template)
         self.cluster = records.cluster(workloads=[self.owner])
         self.sizing = SizingContext(self.cluster, SizingFlags())
         rules = UpdateRules(**dict(rules))
-        self.planner = Planner(self.cluster, self.sizing, rules, parse_gates(gates))
+        self.planner = Planner(self.sizing, rules, parse_gates(gates))
         template.pop("spec", None)
         self._template = records.pod(owner=self.owner, **template)
         self._numbers = itertools.count()
@@ -60,24 +71,57 @@ class World:
         status = replace(self.pod(name).statuses[0], last_terminated=kill, running_since=at)
         self.change(name, statuses=(status,))
 
-    def plan(self, **outlook):
-        return self.planner.plan(self.autoscaler, self.now, self.ledger, Outlook(**outlook))
+    def plan(self, **limits):
+        claims = Claims.of(self.planner.claims(self.now))
+        limits = ClusterLimits(claims=claims, **limits)
+        plan = self.planner.plan(self.autoscaler, self.now, self.state, limits)
+        self.state = plan.state
+        return plan
 
-    def steps(self, **outlook):
-        """Each pod's verb or reason, for the pods that have one."""
+    def steps(self, **limits):
+        """Each pod's type of action or reason for a hold, for the pods that have one."""
         return {
-            verdict.pod.name: step.verb if isinstance(step, Action) else step.reason
-            for verdict in self.plan(**outlook).verdicts
-            if (step := verdict.step)
+            decision.pod.name: step.type if isinstance(step, Action) else step.reason
+            for decision in self.plan(**limits).decisions
+            if (step := decision.step)
         }
 
+    def send(self):
+        """Count the plan's actions as sent, with no answer yet."""
+        actions = self.plan().actions
+        self.state = self.state.expecting(actions, self.now)
+        return actions
+
     def act(self):
-        """Book the plan's actions as done, without showing them in the caches."""
-        plan = self.plan()
-        self.ledger.book(plan, plan.actions, self.now)
-        for verdict, action in plan.actions:
-            if action.verb is Verb.EVICT:
-                self.ledger.evicted(verdict.pod)
-            else:
-                self.ledger.resized(verdict.pod, verdict.need, self.now)
-        return {verdict.pod.name: action for verdict, action in plan.actions}
+        """Count the plan's actions as done, without showing them in the caches."""
+        actions = self.send()
+        for pod, action in actions:
+            self.state = self.state.accepted(pod, action)
+        return {pod.name: action for pod, action in actions}
+
+    def carry_out(self):
+        """Carry out the plan, which must only resize."""
+        for name, action in self.act().items():
+            assert action.type is ActionType.RESIZE
+            pod = records.with_sizing(self.pod(name), action.sizing)
+            notes = {**pod.annotations, **action.annotations}
+            kept = {k: v for k, v in notes.items() if k not in action.obsolete_annotations}
+            self.cluster.pods.put(replace(pod, annotations=kept))
+
+    def refuse(self, cause):
+        for pod, action in self.send():
+            self.state = self.state.refused(pod, action, cause, "refused", self.now)
+
+    def trust(self, good_replacements):
+        self.state = replace(self.state, good_replacements=good_replacements, last_good_at=self.now)
+        return self
+
+    def stored(self):
+        """Return the autoscaler with the state and the conditions that the updater would write."""
+        conditions, stored = self.plan().conditions, to_stored(self.state, self.autoscaler)
+        written = {UPDATER_STATE: msgspec.json.encode(stored).decode()} if stored else {}
+        others = {k: v for k, v in self.autoscaler.annotations.items() if k != UPDATER_STATE}
+        return replace(self.autoscaler, conditions=conditions, annotations=others | written)
+
+    def restart(self):
+        self.state = restored(self.stored())

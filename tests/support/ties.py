@@ -1,6 +1,6 @@
 """Parts of a pod's spec that tie it to other pods or to volumes. Pods are selected by app=NAME."""
 
-from plumb_common.capacity.topology import HOSTNAME
+from plumb_common.capacity.nodes.topology import HOSTNAME
 from tests.support.manifests import manifest
 
 ZONE = "topology.kubernetes.io/zone"

@@ -1,12 +1,13 @@
-"""Carries out evictions and resizes, and tells the ledger how they went."""
+"""Carries out evictions and resizes, and says how they went."""
 
 import time
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import NamedTuple
 
 import structlog
 
-from plumb_common.capacity.quota_ledger import SUCCESSOR_WAITS
+from plumb_common.capacity.quota.share import SUCCESSOR_WAITS
 from plumb_common.kube.client import JSON_PATCH, Client
 from plumb_common.kube.errors import ApiError, NotLeaderError
 from plumb_common.kubelet.memory_limits import LOWER_LIMIT_REFUSED, api_server_refuses_lower_limit
@@ -18,10 +19,10 @@ from plumb_common.sizing.annotations import IN_PLACE_UPDATED
 from plumb_common.sizing.patch import resource_patch
 from plumb_common.times import format_micro_time, format_time
 from plumb_updater import metrics
-from plumb_updater.decide.ledger import Cause, Ledger
-from plumb_updater.decide.plan import Action, Need, Verb
+from plumb_updater.decide.state.expectations import Cause
+from plumb_updater.decide.types import Action, ActionType
 from plumb_updater.events import EventRecorder
-from plumb_updater.metrics import Standing
+from plumb_updater.metrics import AutoscalerMetrics
 
 log = structlog.get_logger()
 
@@ -29,56 +30,55 @@ _TIMEOUT = 15.0
 _NOT_ANNOTATED = "the pod could not be annotated"
 
 
+class Outcome(NamedTuple):
+    """With neither field set, no answer came, and the action may or may not have happened."""
+
+    accepted: bool = False
+    refusal: Cause | None = None  # with `accepted`, the resize has to be sent again nonetheless
+    message: str = ""
+
+
 class Actor:
-    """Acts for one autoscaler. The ledger counts each action before it gets here."""
+    """Acts for one autoscaler."""
 
     def __init__(
         self,
         client: Client,
         events: EventRecorder,
         autoscaler: Autoscaler,
-        ledger: Ledger,
-        standing: Standing,
+        gauges: AutoscalerMetrics,
     ) -> None:
         self._client = client
         self._events = events
         self._autoscaler = autoscaler
-        self._ledger = ledger
-        self._standing = standing
+        self._gauges = gauges
 
-    async def perform(self, pod: Pod, need: Need, action: Action) -> bool:
-        """Return False only if the pod is certainly as it was."""
-        restarts = action.disruptive and action.verb is not Verb.EVICT
-        if restarts and pod.ready and not await self._may_restart(pod, need):
-            return False
-        # Without its notes a resize could be sent again and again, which only a rescue is worth.
-        noted = not action.notes or await self._write(pod, action.notes, urgent=need.rescue)
-        if not (noted or need.rescue):
-            self._ledger.resize_refused(pod, Cause.PASSING, _NOT_ANNOTATED, time.time())
-            return False
+    async def perform(self, pod: Pod, action: Action) -> Outcome:
+        rescue = action.reason.rescue
+        restarts = action.disruptive and action.type is not ActionType.EVICT
+        if restarts and pod.ready and (refused := await self._ask_to_restart(pod, action)):
+            return refused
+        # Without its annotations a resize could be sent again and again; a rescue is worth that.
+        noted = not action.annotations or await self._write(pod, action.annotations, urgent=rescue)
+        if not (noted or rescue):
+            return Outcome(False, Cause.TRANSIENT, _NOT_ANNOTATED)
         try:
-            if action.verb is Verb.EVICT:
-                await self._evict(pod, need, action)
-            else:
-                await self._resize(pod, need, action)
+            if action.type is ActionType.EVICT:
+                return await self._evict(pod, action)
+            return await self._resize(pod, action)
         except ApiError as error:
             return await self._failed(pod, action, error)
-        return True
 
-    async def _may_restart(self, pod: Pod, need: Need) -> bool:
+    async def _ask_to_restart(self, pod: Pod, action: Action) -> Outcome | None:
         """Kubernetes applies no PodDisruptionBudget to a resize, so ask as if for an eviction."""
         try:
-            await self._post_eviction(pod, need, dry_run=True)
+            await self._post_eviction(pod, action, dry_run=True)
         except ApiError as error:
             log.info("Cannot restart a pod", error=str(error), **self._fields(pod))
-            cause = _cause(error)
-            self._ledger.resize_refused(pod, cause, error.message, time.time())
-            if cause is Cause.REFUSED:
-                self._events.record(pod, "UpdateRefused", error.message, warning=True)
-            return False
-        return True
+            return self._refused(pod, _cause(error), error)
+        return None
 
-    async def _post_eviction(self, pod: Pod, need: Need, *, dry_run: bool = False) -> None:
+    async def _post_eviction(self, pod: Pod, action: Action, *, dry_run: bool = False) -> None:
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -93,23 +93,25 @@ class Actor:
             params={"dryRun": "All"} if dry_run else None,
             retries=0,
             timeout=_TIMEOUT,
-            urgent=need.rescue,
+            urgent=action.reason.rescue,
         )
 
-    async def _evict(self, pod: Pod, need: Need, action: Action) -> None:
-        if action.room.successor_waits:
+    async def _evict(self, pod: Pod, action: Action) -> Outcome:
+        if action.room.waits_for_quota and SUCCESSOR_WAITS not in pod.annotations:
             mark = {SUCCESSOR_WAITS: format_micro_time(time.time())}
             patch = {"metadata": {"uid": pod.uid, "annotations": mark}}
-            await self._client.merge_patch(_path(pod), patch, timeout=_TIMEOUT, urgent=need.rescue)
-        await self._post_eviction(pod, need)
-        self._ledger.evicted(pod)
-        self._standing.evicted = True
-        metrics.count(metrics.EVICTED, self._autoscaler, self._standing.size, self._standing.mode)
-        story = self._announce("Evicted a pod", pod, need, action)
+            await self._client.merge_patch(
+                _path(pod), patch, timeout=_TIMEOUT, urgent=action.reason.rescue
+            )
+        await self._post_eviction(pod, action)
+        self._gauges.evicted = True
+        metrics.count(metrics.EVICTED, self._autoscaler, self._gauges.size, self._gauges.mode)
+        story = self._announce("Evicted a pod", pod, action)
         self._events.record(pod, "EvictedByVPA", f"Evicted to be resized: {story}")
         self._events.record(self._autoscaler, "EvictedPod", f"Evicted pod {pod.name}: {story}")
+        return Outcome(True)
 
-    async def _resize(self, pod: Pod, need: Need, action: Action) -> None:
+    async def _resize(self, pod: Pod, action: Action) -> Outcome:
         if action.sizing.changed:
             operations = resource_patch(action.sizing)
             await self._client.request(
@@ -119,22 +121,20 @@ class Actor:
                 content_type=JSON_PATCH,
                 retries=0,
                 timeout=_TIMEOUT,
-                urgent=need.rescue,
+                urgent=action.reason.rescue,
             )
-            self._standing.resized = True
-            metrics.count(metrics.RESIZED, self._autoscaler, self._standing.size)
-            story = self._announce("Resized a pod", pod, need, action)
+            self._gauges.resized = True
+            metrics.count(metrics.RESIZED, self._autoscaler, self._gauges.size)
+            story = self._announce("Resized a pod", pod, action)
             self._events.record(pod, "InPlaceResizedByVPA", f"Resized in place: {story}")
-        self._ledger.resized(pod, need, time.time())
-        await self._annotate(pod, action, urgent=need.rescue)
-
-    async def _annotate(self, pod: Pod, action: Action, *, urgent: bool) -> None:
         annotations: dict[str, str | None] = {IN_PLACE_UPDATED: "true", **action.sizing.annotations}
         annotations |= dict.fromkeys(action.obsolete_annotations)
         if annotations.items() <= pod.annotations.items():
-            return
-        if not await self._write(pod, annotations, urgent=urgent) and action.obsolete_annotations:
-            self._ledger.resize_refused(pod, Cause.PASSING, _NOT_ANNOTATED, time.time())
+            return Outcome(True)
+        written = await self._write(pod, annotations, urgent=action.reason.rescue)
+        if action.obsolete_annotations and not written:
+            return Outcome(True, Cause.TRANSIENT, _NOT_ANNOTATED)
+        return Outcome(True)
 
     async def _write(
         self, pod: Pod, annotations: Mapping[str, str | None], *, urgent: bool
@@ -147,29 +147,28 @@ class Actor:
             return False
         return True
 
-    async def _failed(self, pod: Pod, action: Action, error: ApiError) -> bool:
-        cause, standing = _cause(error), self._standing
+    async def _failed(self, pod: Pod, action: Action, error: ApiError) -> Outcome:
+        cause, gauges = _cause(error), self._gauges
         if api_server_refuses_lower_limit(error.message):
-            cause = Cause.PASSING  # The next resize leaves the limit alone.
+            cause = Cause.TRANSIENT  # The next resize leaves the limit alone.
             await self._write(pod, {LOWER_LIMIT_REFUSED: format_time(time.time())}, urgent=False)
-        if action.verb is Verb.EVICT:
-            labels = (standing.size, standing.mode, "EvictionError")
+        if action.type is ActionType.EVICT:
+            labels = (gauges.size, gauges.mode, "EvictionError")
             metrics.count(metrics.FAILED_EVICTIONS, self._autoscaler, *labels)
         else:
-            reason = "UnboostError" if action.verb is Verb.UNBOOST else "InPlaceUpdateError"
+            reason = "UnboostError" if action.type is ActionType.UNBOOST else "InPlaceUpdateError"
             reason = "InPlaceUpdateInfeasible" if cause is Cause.NODE_CAPACITY else reason
-            metrics.count(metrics.FAILED_RESIZES, self._autoscaler, standing.size, reason)
+            metrics.count(metrics.FAILED_RESIZES, self._autoscaler, gauges.size, reason)
         report = log.info if cause is Cause.POD_DISRUPTION_BUDGET else log.warning
-        report("Cannot update a pod", action=action.verb, error=str(error), **self._fields(pod))
+        report("Cannot update a pod", action=action.type, error=str(error), **self._fields(pod))
         if await self._may_have_happened(pod, error):
-            return True
-        if action.verb is Verb.EVICT:
-            self._ledger.eviction_refused(pod, cause, error.message, time.time())
-        else:
-            self._ledger.resize_refused(pod, cause, error.message, time.time())
+            return Outcome()
+        return self._refused(pod, cause, error)
+
+    def _refused(self, pod: Pod, cause: Cause, error: ApiError) -> Outcome:
         if cause is Cause.REFUSED:
             self._events.record(pod, "UpdateRefused", error.message, warning=True)
-        return False
+        return Outcome(False, cause, error.message)
 
     async def _may_have_happened(self, pod: Pod, error: ApiError) -> bool:
         if isinstance(error, NotLeaderError) or 0 < error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
@@ -182,11 +181,13 @@ class Actor:
             return True
         return stored.deleting or (stored.uid, stored.generation) != (pod.uid, pod.generation)
 
-    def _announce(self, message: str, pod: Pod, need: Need, action: Action) -> str:
-        metrics.ACTIONS.labels(action.verb, need.trigger).inc()
+    def _announce(self, message: str, pod: Pod, action: Action) -> str:
+        metrics.ACTIONS.labels(action.type, action.reason.trigger).inc()
         change = _describe_change(pod, action)
-        why = ". ".join(filter(None, (need.message, action.why_not_in_place)))
-        log.info(message, trigger=need.trigger, change=change, why=why, **self._fields(pod))
+        why = ". ".join(filter(None, (action.reason.message, action.why_not_in_place)))
+        log.info(
+            message, trigger=action.reason.trigger, change=change, why=why, **self._fields(pod)
+        )
         return f"{why}. Requests: {change}" if change else why
 
     def _fields(self, pod: Pod) -> dict[str, str]:
@@ -206,7 +207,7 @@ def _cause(error: ApiError) -> Cause:
         return Cause.REFUSED
     gone_or_changed = error.not_found or error.conflict
     if error.passing or gone_or_changed or error.status == HTTPStatus.UNAUTHORIZED:
-        return Cause.PASSING
+        return Cause.TRANSIENT
     return Cause.REFUSED
 
 

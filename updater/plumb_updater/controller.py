@@ -21,9 +21,9 @@ from plumb_common.runtime.tasks import Pacer, background
 from plumb_common.store import Named, Store
 from plumb_updater import metrics
 from plumb_updater.decide import Planner
-from plumb_updater.decide.ooms import current_kills
+from plumb_updater.decide.oom_kills import current_kills
 from plumb_updater.flags import UpdaterFlags
-from plumb_updater.prerequisites import Prerequisites
+from plumb_updater.preflight import Preflight
 from plumb_updater.reconciler import Reconciler
 from plumb_updater.work_queue import WorkQueue
 
@@ -35,6 +35,9 @@ _RESCUE_WORKERS = 2  # kept free for OOM kills
 _SETTLE = 0.2
 # An autoscaler with thousands of pods gets at most this share of the time.
 _LARGEST_SHARE = 0.1
+# The search for pods that lack room runs this often, unless that takes more than its share.
+_CLAIMS_INTERVAL = 1.0
+_SHARE_OF_CLAIMS = 0.01
 _TICK = 0.2
 _RETRY = 5.0
 # Even a settled autoscaler is planned afresh after this many sweeps.
@@ -56,43 +59,73 @@ class Controller:
         self._interval = service.flags.updater_interval
         self._informers = informers
         self._constraints = constraints
-        self._prerequisites = Prerequisites(service.client, service.flags)
-        self._reconciler = Reconciler(service, planner, self._prerequisites)
+        self._preflight = Preflight(service.client, service.flags)
+        self._reconciler = Reconciler(service, planner, self._preflight)
         self._queue: WorkQueue[Ref] = WorkQueue()
         # When something that sizing reads last changed, by namespace; "" is the whole cluster.
         self._constrained_since: dict[str, float] = {}
         self._unswept: set[Ref] = set()
 
     async def run(self) -> None:
-        await self._prerequisites.refresh()
+        await self._preflight.refresh()
+        self._reconciler.rate_limits.recalling = True
         with self._subscribed(), self._probes.expecting_passes(self._interval):
-            await self._recall_disruptions()
             async with background(
-                self._prerequisites.run(self._wake_unsettled),
+                self._preflight.run(self._wake_unsettled),
                 self._reconciler.events.run(),
-                self._serve_waiting(),
-                *(self._work(rescues_only=False) for _ in range(_WORKERS)),
                 *(self._work(rescues_only=True) for _ in range(_RESCUE_WORKERS)),
             ):
-                while True:
-                    began = time.monotonic()
-                    await self._sweep()
-                    await asyncio.sleep(self._interval - (time.monotonic() - began))
+                await self._wake_for_earlier_kills()
+                await self._recall_disruptions()
+                await self._run_sweeps()
+
+    async def _run_sweeps(self) -> None:
+        async with background(
+            self._serve_waiting(),
+            self._follow_claims(),
+            *(self._work(rescues_only=False) for _ in range(_WORKERS)),
+        ):
+            while True:
+                began = time.monotonic()
+                await self._sweep()
+                await asyncio.sleep(self._interval - (time.monotonic() - began))
+
+    async def _wake_for_earlier_kills(self) -> None:
+        """No event announces the kills that happened before this term, and they must not queue."""
+        pacer, now = Pacer(), time.time()
+        for pod in [pod for pod in self._cluster.pods if any(s.last_run for s in pod.statuses)]:
+            autoscaler = self._cluster.ownership.autoscaler_of(pod)
+            if autoscaler and current_kills(pod, now, possible_too=True):
+                self._queue.add(autoscaler.key, urgent=True)
+            await pacer.breathe()
+
+    async def _follow_claims(self) -> None:
+        while True:
+            began = time.monotonic()
+            try:
+                for key in await self._reconciler.find_claims():
+                    self._wake(key)
+            except Exception:
+                log.exception("Cannot look for pods that lack room")
+                metrics.ERRORS.inc()
+            rest = (time.monotonic() - began) / _SHARE_OF_CLAIMS
+            await asyncio.sleep(min(max(rest, _CLAIMS_INTERVAL), self._interval))
 
     @property
     def _may_act(self) -> bool:
-        return self._informers.current and self._prerequisites.can_resize is not None
+        return self._informers.current and self._preflight.can_resize is not None
 
     async def _recall_disruptions(self) -> None:
         pacer = Pacer()
         for autoscaler in list(self._cluster.autoscalers()):
             if autoscaler.mode.evicts or autoscaler.mode.resizes:
                 pods = self._cluster.ownership.pods_of(autoscaler)
-                self._reconciler.allowances.budget.recall(pods, time.time())
+                self._reconciler.rate_limits.budget.recall(pods, time.time())
             await pacer.breathe()
         # Under an earlier count, this shard's part of the budget may have been spent elsewhere.
         async for pods in self._pods_of_other_shards():
-            self._reconciler.allowances.budget.recall(pods, time.time())
+            self._reconciler.rate_limits.budget.recall(pods, time.time())
+        self._reconciler.rate_limits.recalling = False
 
     async def _pods_of_other_shards(self) -> AsyncIterator[list[Pod]]:
         pacer = Pacer()
@@ -103,7 +136,7 @@ class Controller:
     async def _sweep(self) -> None:
         began, pacer = time.monotonic(), Pacer()
         counts = [len(pods) async for pods in self._pods_of_other_shards()]
-        self._reconciler.allowances.budget.pods_of_other_shards = sum(counts)
+        self._reconciler.rate_limits.budget.pods_of_other_shards = sum(counts)
         changes, self._constrained_since = self._constrained_since, {}
         for autoscaler in list(self._cluster.autoscalers()):
             if self._is_due(autoscaler.key, changes):
@@ -113,7 +146,7 @@ class Controller:
         queued = time.monotonic()
         while self._unswept and self._may_act:
             await asyncio.sleep(0.02)
-        metrics.publish(tracked.standing for tracked in self._reconciler.tracked.values())
+        metrics.publish(managed.metrics for managed in self._reconciler.managed.values())
         ended = time.monotonic()
         metrics.LATENCY.labels("ListVPAs").observe(queued - began)
         metrics.LATENCY.labels("EvictPods").observe(ended - queued)
@@ -121,16 +154,16 @@ class Controller:
         self._probes.pass_finished()
 
     def _is_due(self, key: Ref, changes: Mapping[str, float]) -> bool:
-        tracked = self._reconciler.tracked.get(key)
-        if tracked is None or not tracked.settled:
+        managed = self._reconciler.managed.get(key)
+        if managed is None or not managed.settled:
             return True
         # Nodes come and go all the time, which matters little to pods that they do not cap.
-        nodes_changed = changes.get("", 0) if tracked.capped else 0
-        if tracked.planned_at <= max(nodes_changed, changes.get(key.namespace, 0)):
+        nodes_changed = changes.get("", 0) if managed.capped else 0
+        if managed.planned_at <= max(nodes_changed, changes.get(key.namespace, 0)):
             return True
         # The key's hash spreads these over the sweeps.
         patience = (_SWEEPS_UNTIL_STALE + hash(key) % _SWEEPS_UNTIL_STALE) * self._interval
-        return time.time() >= min(tracked.review_at - self._interval, tracked.planned_at + patience)
+        return time.time() >= min(managed.review_at - self._interval, managed.planned_at + patience)
 
     async def _work(self, *, rescues_only: bool) -> None:
         while True:
@@ -155,29 +188,29 @@ class Controller:
             log.exception("Cannot update an autoscaler's pods", **fields)
             pause = math.inf
         metrics.ERRORS.inc()
-        tracked = self._reconciler.tracked.get(key)
-        if tracked is None:
+        managed = self._reconciler.managed.get(key)
+        if managed is None:
             return math.inf
-        tracked.settled = False
-        return min(time.time() + pause, tracked.review_at)
+        managed.settled = False
+        return min(time.time() + pause, managed.review_at)
 
     async def _serve_waiting(self) -> None:
-        allowances = self._reconciler.allowances
+        rate_limits = self._reconciler.rate_limits
         while True:
-            for key in allowances.next_in_line(time.time()):
+            for key in rate_limits.next_in_line(time.time()):
                 self._queue.add(key)
-            metrics.BUDGET_LEFT.set(allowances.budget.left(time.time()))
+            metrics.BUDGET_LEFT.set(rate_limits.budget.left(time.time()))
             await asyncio.sleep(_TICK)
 
     def _wake(self, key: Ref, delay: float = 0, *, oom: bool = False) -> None:
-        tracked = self._reconciler.tracked.get(key)
-        urgent = oom or bool(tracked and tracked.recent_oom)
-        rest = tracked.planning_took / _LARGEST_SHARE if tracked and not oom else 0
+        managed = self._reconciler.managed.get(key)
+        urgent = oom or bool(managed and managed.recent_oom)
+        rest = managed.planning_took / _LARGEST_SHARE if managed and not oom else 0
         self._queue.add_after(key, max(delay, rest, _SETTLE), urgent=urgent)
 
     def _wake_unsettled(self) -> None:
-        for key, tracked in self._reconciler.tracked.items():
-            if not tracked.settled:
+        for key, managed in self._reconciler.managed.items():
+            if not managed.settled:
                 self._queue.add(key)
 
     @contextmanager

@@ -1,6 +1,6 @@
 """vpa-updater."""
 
-from plumb_common.kube.capacity import fit_informers
+from plumb_common.kube.capacity import capacity_informers
 from plumb_common.kube.informer import Informer
 from plumb_common.runtime.service import Service, run_as_leader, run_service
 from plumb_common.sizing.context import SizingContext
@@ -12,10 +12,10 @@ from plumb_updater.flags import UpdaterFlags
 async def serve(service: Service[UpdaterFlags]) -> None:
     flags, client, namespace = service.flags, service.client, service.flags.vpa_object_namespace
     sizing = SizingContext(service.cluster, flags)
-    planner = Planner(service.cluster, sizing, flags, flags.feature_gates)
+    planner = Planner(sizing, flags, flags.feature_gates)
     extra = [
         *(Informer(client, store, namespace) for store in sizing.own_stores),
-        *fit_informers(client, sizing.fit, namespace),
+        *capacity_informers(client, sizing.capacity, namespace),
     ]
     async with service.watching(extra) as informers:
         await run_as_leader(

@@ -8,7 +8,7 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import Ref
-from plumb_updater.decide.plan import Reason, Trigger, Verb
+from plumb_updater.decide.types import ActionType, HoldReason, Trigger
 
 _LARGEST_SIZE = 20
 _SIZE, _SIZE_AND_MODE = ["vpa_size_log2"], ["vpa_size_log2", "update_mode"]
@@ -61,21 +61,21 @@ ERRORS = Counter("plumb_updater_errors_total", "Passes over one autoscaler that 
 _HELD = Gauge("plumb_updater_held_pods", "Pods due for an update and held back", ["reason"])
 
 # A series must exist at zero for increase() to see its first step.
-for _verb in Verb:
+for _type in ActionType:
     for _trigger in Trigger:
-        if (_verb is Verb.UNBOOST) == (_trigger is Trigger.BOOST_EXPIRED):
-            ACTIONS.labels(_verb, _trigger)
+        if (_type is ActionType.UNBOOST) == (_trigger is Trigger.BOOST_EXPIRED):
+            ACTIONS.labels(_type, _trigger)
 
 
 @dataclass(slots=True)
-class Standing:
+class AutoscalerMetrics:
     """One autoscaler's share of the gauges."""
 
     mode: str = ""
     pods: int = 0
     evictable: int = 0
     resizable: int = 0
-    held: tuple[Reason, ...] = ()
+    held: tuple[HoldReason, ...] = ()
     evicted: bool = False
     resized: bool = False
 
@@ -84,11 +84,11 @@ class Standing:
         return str(min(max(self.pods.bit_length() - 1, 0), _LARGEST_SIZE))
 
 
-def publish(standings: Iterable[Standing]) -> None:
-    """Set the gauges from every autoscaler's standing, and begin the next sweep's count."""
-    values: Tally[tuple[Gauge, tuple[str, ...]]] = Tally({(_HELD, (r,)): 0 for r in Reason})
+def publish(autoscalers: Iterable[AutoscalerMetrics]) -> None:
+    """Set the gauges from every autoscaler's share, and begin the next sweep's count."""
+    values: Tally[tuple[Gauge, tuple[str, ...]]] = Tally({(_HELD, (r,)): 0 for r in HoldReason})
     shares: Tally[tuple[str, str, int, int, int, bool, bool]] = Tally()
-    for one in standings:
+    for one in autoscalers:
         if one.pods:  # Most are alike, so they are first counted by kind.
             shares[
                 one.size, one.mode, one.pods, one.evictable, one.resizable, one.evicted, one.resized

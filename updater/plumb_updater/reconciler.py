@@ -6,33 +6,46 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from plumb_common.capacity.room import Room
+import msgspec
+import structlog
+
+from plumb_common.capacity.result import FitResult
+from plumb_common.kube.errors import ApiError
 from plumb_common.kube.status import write_status
 from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import Ref
+from plumb_common.objects.updater_state import UPDATER_STATE, stored_state
 from plumb_common.runtime.service import Service
+from plumb_common.runtime.tasks import Pacer
 from plumb_updater import metrics
 from plumb_updater.actions import Actor
-from plumb_updater.allowances import Allowances
-from plumb_updater.decide import Ledger, Outlook, Plan, Planner, Reason, Verb
-from plumb_updater.decide.backoff import UPDATE_BACKOFF, stored_backoff
-from plumb_updater.decide.conditions import CAPPED_TO_FIT, OWNED_CONDITIONS
+from plumb_updater.decide import ActionType, ClusterLimits, HoldReason, Plan, Planner, UpdaterState
+from plumb_updater.decide.claims import NO_CLAIMS, Claims
+from plumb_updater.decide.report import CAPPED_TO_FIT, OWNED_CONDITIONS
+from plumb_updater.decide.state.stored import to_stored
 from plumb_updater.events import EventRecorder
 from plumb_updater.flags import UpdaterFlags
-from plumb_updater.metrics import Standing
-from plumb_updater.prerequisites import Prerequisites
+from plumb_updater.metrics import AutoscalerMetrics
+from plumb_updater.preflight import Preflight
+from plumb_updater.rate_limits import RateLimits
+
+log = structlog.get_logger()
 
 # More would queue behind the client's rate limit while their reasons grow old.
 _ACTIONS_PER_PASS = 8
+# Some tens of milliseconds of searching for room. Nothing runs during a plan, not even a rescue.
+_NODE_VISITS_PER_PASS = 10_000
+_NO_STATE = UpdaterState()
 
 
 @dataclass(slots=True)
-class Tracked:
+class Managed:
     """What is kept of an autoscaler between passes."""
 
     uid: str
-    ledger: Ledger | None = None  # only while it has something to remember
-    standing: Standing = field(default_factory=Standing)
+    state: UpdaterState | None = None  # until the first plan, which reads the stored one
+    last_write: object = None  # of the stored state, which the cache may not show yet
+    metrics: AutoscalerMetrics = field(default_factory=AutoscalerMetrics)
     planned_at: float = 0.0
     planning_took: float = 0.0
     review_at: float = math.inf
@@ -43,16 +56,17 @@ class Tracked:
 
 class Reconciler:
     def __init__(
-        self, service: Service[UpdaterFlags], planner: Planner, prerequisites: Prerequisites
+        self, service: Service[UpdaterFlags], planner: Planner, preflight: Preflight
     ) -> None:
-        self.tracked: dict[Ref, Tracked] = {}
-        self.allowances = Allowances(service.flags)
+        self.managed: dict[Ref, Managed] = {}
+        self.rate_limits = RateLimits(service.flags)
         self.events = EventRecorder(service.client)
         self._cluster = service.cluster
         self._client = service.client
         self._planner = planner
-        self._prerequisites = prerequisites
-        self._evicting: dict[Ref, Ledger] = {}
+        self._preflight = preflight
+        self._claims = NO_CLAIMS
+        self._under_way: dict[Ref, UpdaterState] = {}  # the states that have actions under way
 
     async def reconcile(self, key: Ref) -> float:
         """Return when to look at the autoscaler again."""
@@ -60,95 +74,127 @@ class Reconciler:
         if autoscaler is None:
             self._forget(key)
             return math.inf
-        tracked = self.tracked.get(key)
-        if tracked is None or tracked.uid != autoscaler.uid:
-            tracked = self.tracked[key] = Tracked(autoscaler.uid)
-        ledger = tracked.ledger or Ledger(stored_backoff(autoscaler))
+        managed = self.managed.get(key)
+        if managed is None or managed.uid != autoscaler.uid:
+            managed = self.managed[key] = Managed(autoscaler.uid)
         now = time.time()
-        plan = self._planner.plan(autoscaler, now, ledger, self._outlook(now))
-        self._track(autoscaler, tracked, plan, now)
-        try:
-            await self._act(autoscaler, tracked, ledger, plan, now)
-        finally:
-            # A stale copy of the condition must not bring back a backoff that has ended.
-            keep = ledger != Ledger() or autoscaler.condition(UPDATE_BACKOFF)
-            tracked.ledger = ledger if keep else None
-            if not ledger.evictions:
-                self._evicting.pop(key, None)
+        plan = self._planner.plan(autoscaler, now, managed.state, self._limits(now))
+        self._track(autoscaler, managed, plan, now)
+        state = await self._act(autoscaler, managed, plan, now)
+        latest = await self._store(autoscaler, managed, state, urgent=managed.recent_oom)
         kind = self._cluster.autoscaler_stores[key.kind].kind
         await write_status(
-            self._client,
-            kind,
-            autoscaler,
-            OWNED_CONDITIONS,
-            plan.conditions,
-            urgent=plan.recent_oom,
+            self._client, kind, latest, OWNED_CONDITIONS, plan.conditions, urgent=managed.recent_oom
         )
-        return now if plan.actions else tracked.review_at
+        return now if plan.actions or state.searched else managed.review_at
+
+    async def find_claims(self) -> frozenset[Ref]:
+        """Look for pods that Plumb's growth keeps out. Return whose plans that may change."""
+        pacer, found = Pacer(), []
+        for claim in self._planner.claims(time.time()):
+            if claim:
+                found.append(claim)
+            await pacer.breathe()
+        old, self._claims = self._claims, Claims.of(found)
+        return frozenset() if old == self._claims else old.autoscalers | self._claims.autoscalers
 
     async def _act(
-        self, autoscaler: Autoscaler, tracked: Tracked, ledger: Ledger, plan: Plan, now: float
-    ) -> None:
+        self, autoscaler: Autoscaler, managed: Managed, plan: Plan, now: float
+    ) -> UpdaterState:
         batch = plan.actions[:_ACTIONS_PER_PASS]
-        # All is booked before the first await, so that no other worker can spend it as well.
-        ledger.book(plan, batch, now)
-        for _, action in batch:
-            self.allowances.spend(action, now)
-        if ledger.evictions:
-            self._evicting[autoscaler.key] = ledger
+        # All is counted before the first await, so that no other worker can spend it as well.
+        state = self._keep(
+            autoscaler, managed, plan.state.expecting(batch, now) if batch else plan.state
+        )
         if not batch:
-            return
-        actor = Actor(self._client, self.events, autoscaler, ledger, tracked.standing)
-        outcomes = await asyncio.gather(
-            *(actor.perform(v.pod, v.need, action) for v, action in batch if v.need)
+            return state
+        for _, action in batch:
+            self.rate_limits.spend(action, now)
+        actor = Actor(self._client, self.events, autoscaler, managed.metrics)
+        outcomes = await asyncio.gather(*(actor.perform(pod, action) for pod, action in batch))
+        for (pod, action), outcome in zip(batch, outcomes, strict=True):
+            if outcome.refusal:
+                state = state.refused(pod, action, outcome.refusal, outcome.message, time.time())
+            elif outcome.accepted:
+                state = state.accepted(pod, action)
+            if action.disruptive and outcome.refusal and not outcome.accepted:
+                self.rate_limits.budget.refund(now)
+        return self._keep(autoscaler, managed, state)
+
+    def _keep(self, autoscaler: Autoscaler, managed: Managed, state: UpdaterState) -> UpdaterState:
+        managed.state = _NO_STATE if state == _NO_STATE else state  # Most share the empty one.
+        if state.evictions or state.resizes:
+            self._under_way[autoscaler.key] = state
+        else:
+            self._under_way.pop(autoscaler.key, None)
+        return state
+
+    async def _store(
+        self, autoscaler: Autoscaler, managed: Managed, state: UpdaterState, *, urgent: bool
+    ) -> Autoscaler:
+        """Write the durable part of the state if it has changed. Return the latest autoscaler."""
+        stored = to_stored(state, autoscaler)
+        write = stored, autoscaler.resource_version
+        if stored == stored_state(autoscaler) or write == managed.last_write:
+            return autoscaler
+        text = msgspec.json.encode(stored).decode() if stored else None
+        patch = {"metadata": {"uid": autoscaler.uid, "annotations": {UPDATER_STATE: text}}}
+        kind = self._cluster.autoscaler_stores[autoscaler.key.kind].kind
+        path = kind.resource.path(autoscaler.namespace, autoscaler.name)
+        try:
+            autoscaler = kind.decode(await self._client.merge_patch(path, patch, urgent=urgent))
+        except (ApiError, ValueError) as error:  # Only a restart would miss it.
+            fields = {"namespace": autoscaler.namespace, "autoscaler": autoscaler.name}
+            log.warning("Cannot store the updater's state", error=str(error), **fields)
+            if isinstance(error, ApiError) and error.passing:
+                return autoscaler
+        managed.last_write = write
+        return autoscaler
+
+    def _limits(self, now: float) -> ClusterLimits:
+        return ClusterLimits(
+            webhook_alive=self._preflight.webhook_alive(now),
+            can_resize=bool(self._preflight.can_resize),
+            disruptions_left=self.rate_limits.left(HoldReason.CLUSTER_BUDGET, now),
+            evictions_left=self.rate_limits.left(HoldReason.EVICTION_RATE, now),
+            resizes_left=self.rate_limits.left(HoldReason.RESIZE_RATE, now),
+            reserved_room=self._reserved_room,
+            claims=self._claims,
+            node_visits=_NODE_VISITS_PER_PASS,
         )
-        for (_, action), happened in zip(batch, outcomes, strict=True):
-            if action.disruptive and not happened:
-                self.allowances.budget.refund(now)
 
-    def _outlook(self, now: float) -> Outlook:
-        return Outlook(
-            webhook_alive=self._prerequisites.webhook_alive(now),
-            can_resize=bool(self._prerequisites.can_resize),
-            disruptions_left=self.allowances.left(Reason.CLUSTER_BUDGET, now),
-            evictions_left=self.allowances.left(Reason.EVICTION_RATE, now),
-            resizes_left=self.allowances.left(Reason.RESIZE_RATE, now),
-            promised_room=self._promised_room,
-        )
+    def _reserved_room(self) -> Iterator[FitResult]:
+        for state in self._under_way.values():
+            yield from state.reserved_room()
 
-    def _promised_room(self) -> Iterator[Room]:
-        for ledger in self._evicting.values():
-            yield from (eviction.action.room for eviction in ledger.evictions.values())
-
-    def _track(self, autoscaler: Autoscaler, tracked: Tracked, plan: Plan, now: float) -> None:
-        standing = tracked.standing
-        due = [verdict for verdict in plan.verdicts if verdict.need]
-        held = [(verdict.pod, hold) for verdict in due if (hold := verdict.hold)]
-        evictions = sum(action.verb is Verb.EVICT for _, action in plan.actions)
-        waiting = sum(hold.reason is not Reason.UPDATE_MODE for _, hold in held)
-        self.allowances.budget.managed_pods += len(plan.verdicts) - standing.pods
-        standing.mode = autoscaler.mode
-        standing.pods = len(plan.verdicts)
-        standing.evictable = evictions + (0 if autoscaler.mode.resizes else waiting)
-        standing.resizable = len(plan.actions) + waiting - standing.evictable
-        standing.held = tuple(hold.reason for _, hold in held)
-        self.allowances.note_holds(autoscaler.key, standing.held)
+    def _track(self, autoscaler: Autoscaler, managed: Managed, plan: Plan, now: float) -> None:
+        gauges, actions = managed.metrics, plan.actions
+        held = [(each.pod, hold) for each in plan.decisions if each.reason and (hold := each.hold)]
+        evictions = sum(action.type is ActionType.EVICT for _, action in actions)
+        waiting = sum(hold.reason is not HoldReason.UPDATE_MODE for _, hold in held)
+        self.rate_limits.budget.managed_pods += len(plan.decisions) - gauges.pods
+        gauges.mode = autoscaler.mode
+        gauges.pods = len(plan.decisions)
+        gauges.evictable = evictions + (0 if autoscaler.mode.resizes else waiting)
+        gauges.resizable = len(actions) + waiting - gauges.evictable
+        gauges.held = tuple(hold.reason for _, hold in held)
+        self.rate_limits.note_holds(autoscaler.key, gauges.held)
         for pod, hold in held:
-            infeasible = hold.reason is Reason.RESIZE_INFEASIBLE
+            infeasible = hold.reason is HoldReason.RESIZE_INFEASIBLE
             if infeasible and self.events.record(pod, "InPlaceResizeSkipped", str(hold)):
-                metrics.count(metrics.SKIPPED_RESIZES, autoscaler, standing.size)
-        tracked.planned_at = now
-        tracked.planning_took = time.time() - now
-        tracked.review_at = plan.review_at or math.inf
-        tracked.capped = any(each.type == CAPPED_TO_FIT for each in plan.conditions)
-        tracked.recent_oom = plan.recent_oom
+                metrics.count(metrics.SKIPPED_RESIZES, autoscaler, gauges.size)
+        managed.planned_at = now
+        managed.planning_took = time.time() - now
+        managed.review_at = plan.review_at or math.inf
+        managed.capped = any(each.type == CAPPED_TO_FIT for each in plan.conditions)
+        managed.recent_oom = plan.recent_oom
         # With no pods it may be waiting for a custom owner to be read, which sends no event.
-        has_pods = bool(plan.verdicts) or not autoscaler.acts
-        tracked.settled = has_pods and not (waiting or plan.actions)
+        has_pods = bool(plan.decisions) or not autoscaler.acts
+        managed.settled = has_pods and not (waiting or actions)
 
     def _forget(self, key: Ref) -> None:
-        if tracked := self.tracked.pop(key, None):
-            self.allowances.budget.managed_pods -= tracked.standing.pods
-        self._evicting.pop(key, None)
-        self.allowances.note_holds(key, ())
+        if managed := self.managed.pop(key, None):
+            self.rate_limits.budget.managed_pods -= managed.metrics.pods
+        self._under_way.pop(key, None)
+        self.rate_limits.note_holds(key, ())
         metrics.forget(key)

@@ -84,11 +84,12 @@
 {{- end }}
 
 {{- define "plumb.rules.updater" }}
+{{- /* The updater keeps its state in an annotation on each autoscaler. */}}
 - apiGroups: [autoscaling.k8s.io]
-  resources: [verticalpodautoscalers/status]
+  resources: [verticalpodautoscalers, verticalpodautoscalers/status]
   verbs: [patch]
 - apiGroups: [autoscaling.katalyst.kubewharf.io]
-  resources: [katalystverticalpodautoscalers/status]
+  resources: [katalystverticalpodautoscalers, katalystverticalpodautoscalers/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [pods/eviction]

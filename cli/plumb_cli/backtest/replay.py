@@ -1,4 +1,4 @@
-"""Runs a trace through the recommender's model and write filter, and the updater's eligibility.
+"""Runs a trace through the recommender's model and write filter, and the updater's triggers.
 
 Each workload is one pod with one container and no limits, and every update succeeds at once.
 Workloads do not affect each other, so each keeps its own clock and all advance together.
@@ -21,7 +21,9 @@ from plumb_recommender.model.publish.schedule import Schedule
 from plumb_recommender.model.state.cluster_state import ClusterState
 from plumb_recommender.model.table import Floats, Indices, indices
 from plumb_recommender.model.tuning import tune
-from plumb_updater.decide import Gap, UpdateRules, need_of
+from plumb_updater.decide import UpdateRules
+from plumb_updater.decide.diffs import ResourceDiff
+from plumb_updater.decide.triggers import reason_for
 
 
 class Replay:
@@ -75,8 +77,8 @@ class Replay:
         elif self._mode is UpdateMode.INITIAL:
             changing = np.flatnonzero((ages >= DAY) & np.isnan(requests).all(axis=1))
         else:
-            # A verdict stands until the status changes or the pod comes of age.
-            old = ages >= self._rules.in_recommendation_bounds_eviction_lifetime_threshold
+            # The triggers are asked again only once the status or the pod's age could matter.
+            old = ages >= self._rules.drift_age
             news, self._was_old[rows] = old != self._was_old[rows], old
             news[written] = True
             differing = np.flatnonzero(news & ((requests != targets) & (targets > 0)).any(axis=1))
@@ -88,16 +90,16 @@ class Replay:
                 strict=True,
             )
             changing = indices(
-                [at for at, *pod, age in cases if need_of(_gaps(*pod), age, self._rules)]
+                [at for at, *pod, age in cases if reason_for(_diffs(*pod), age, self._rules)]
             )
             if not self._mode.resizes:
                 self._started[rows[changing]] = now[changing]
         table["request"][rows[changing]] = targets[changing]
 
 
-def _gaps(requests: list[int], published: list[list[int]]) -> list[Gap]:
+def _diffs(requests: list[int], published: list[list[int]]) -> list[ResourceDiff]:
     return [
-        Gap("app", resource, request or None, values[TARGET], values[LOWER], values[UPPER])
+        ResourceDiff("app", resource, request or None, values[TARGET], values[LOWER], values[UPPER])
         for resource, request, values in zip(RESOURCES, requests, published, strict=True)
         if values[TARGET]
     ]

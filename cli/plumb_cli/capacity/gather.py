@@ -9,7 +9,7 @@ from plumb_cli.capacity.view import capacity_result
 from plumb_cli.installation import find_installation
 from plumb_cli.output import Result, warn
 from plumb_cli.reading import load, load_if_allowed
-from plumb_common.capacity.supply import Supply
+from plumb_common.capacity.node_groups.headroom import NodeGroups
 from plumb_common.kube.capacity import status_informer
 from plumb_common.kube.client import Client
 from plumb_common.kube.informer import Informer
@@ -23,8 +23,8 @@ async def gather(client: Client, given: Mapping[str, Any], namespace: str, selec
     installation = await find_installation(client)
     sizer = installation.sizer_for(namespace)
     flags = replace(sizer.flags, **given)
-    supply, quotas = Supply(flags), Store(QUOTAS)
-    await load(Informer(client, supply.nodes))
+    node_groups, quotas = NodeGroups(flags), Store(QUOTAS)
+    await load(Informer(client, node_groups.nodes))
     selected = None
     if selector:
         nodes = Store(NODES)
@@ -33,8 +33,8 @@ async def gather(client: Client, given: Mapping[str, Any], namespace: str, selec
 
     status = f"ConfigMap {flags.status_config_map_namespace}/{flags.status_config_map_name}"
     extras = {
-        status: status_informer(client, supply),
-        "NodePools": Informer(client, supply.node_pools),
+        status: status_informer(client, node_groups),
+        "NodePools": Informer(client, node_groups.node_pools),
         "ResourceQuotas": Informer(client, quotas, namespace),
     }
     denied = [name for name, informer in extras.items() if not await load_if_allowed(informer)]
@@ -42,7 +42,7 @@ async def gather(client: Client, given: Mapping[str, Any], namespace: str, selec
         warn(f"warning: left out, since you may not list them: {', '.join(denied)}")
 
     now = time.time()
-    if supply.status and not supply.status_is_fresh(now):
+    if node_groups.status and not node_groups.status_is_fresh(now):
         warn(f"warning: {status} is out of date, and was ignored. Is Cluster Autoscaler running?")
     notes = list(installation.notes_on(sizer))
-    return capacity_result(flags, supply.survey(now), list(quotas), selected, notes)
+    return capacity_result(flags, node_groups.sizes(now), list(quotas), selected, notes)

@@ -1,13 +1,13 @@
-"""Lays a survey of the cluster out for people and for programs."""
+"""Lays the node groups and quotas out for people and for programs."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from plumb_cli.output import Column, Result, Table
 from plumb_common.capacity.flags import CapacityFlags
-from plumb_common.capacity.groups import NodeGroup, template_among
-from plumb_common.capacity.limits import node_resources
-from plumb_common.capacity.supply import Headroom, Survey
+from plumb_common.capacity.node_groups.groups import NodeGroup, template_among
+from plumb_common.capacity.node_groups.headroom import GroupSizes, Headroom
+from plumb_common.capacity.node_groups.limits import node_resources
 from plumb_common.objects.quota import Quota
 from plumb_common.quantity import CPU, MEMORY, RESOURCES, Amount, describe_amount
 
@@ -29,29 +29,29 @@ class GroupRow(NamedTuple):
 
 def capacity_result(
     flags: CapacityFlags,
-    survey: Survey,
+    sizes: GroupSizes,
     quotas: Sequence[Quota],
     selected_nodes: Collection[str] | None,
     notes: Sequence[str],
 ) -> Result:
     rows = [
-        _row(survey, group)
-        for group in survey.groups.values()
+        _row(sizes, group)
+        for group in sizes.groups.values()
         if selected_nodes is None or any(node.name in selected_nodes for node in group.nodes)
     ]
     document = {
         "limits": flags.maxima,
-        "left": dict(survey.left),
-        "nodes": survey.node_count,
-        "ungroupedNodes": len(survey.ungrouped),
+        "left": dict(sizes.left),
+        "nodes": sizes.node_count,
+        "ungroupedNodes": len(sizes.ungrouped),
         "groups": [_group_document(row) for row in rows],
         "quotas": [_quota_document(quota) for quota in quotas if quota.hard],
         "notes": list(notes),
     }
-    return Result(document, _records(rows), [*_page(flags, survey, rows, quotas), *notes])
+    return Result(document, _records(rows), [*_page(flags, sizes, rows, quotas), *notes])
 
 
-def _row(survey: Survey, group: NodeGroup) -> GroupRow:
+def _row(sizes: GroupSizes, group: NodeGroup) -> GroupRow:
     template, scaled = template_among(group.nodes), group.scaled
     return GroupRow(
         group.name,
@@ -60,7 +60,7 @@ def _row(survey: Survey, group: NodeGroup) -> GroupRow:
         scaled.min_size if scaled else None,
         scaled.max_size if scaled else None,
         node_resources(template) if template else None,
-        survey.headroom(group, template) if template else Headroom(None),
+        sizes.headroom(group, template) if template else Headroom(None),
     )
 
 
@@ -102,7 +102,7 @@ def _records(rows: Sequence[GroupRow]) -> Table:
 
 
 def _page(
-    flags: CapacityFlags, survey: Survey, rows: Sequence[GroupRow], quotas: Sequence[Quota]
+    flags: CapacityFlags, sizes: GroupSizes, rows: Sequence[GroupRow], quotas: Sequence[Quota]
 ) -> Iterator[Table | str]:
     if rows:
         numbers = [Column(title, numeric=True) for title in ("SIZE", "MIN", "MAX")]
@@ -116,15 +116,15 @@ def _page(
             f"No autoscaler is known to add nodes to {', '.join(fixed)}, so the updater will not "
             "count on any. If Cluster Autoscaler does, say so with --node-group-name."
         )
-    if survey.ungrouped:
+    if sizes.ungrouped:
         yield (
-            f"Nodes in no group: {len(survey.ungrouped)}. "
+            f"Nodes in no group: {len(sizes.ungrouped)}. "
             "If a label names their pool, give it as --node-pool-label."
         )
     if maxima := flags.maxima:
         yield Table(
             [Column("CLUSTER"), Column("LIMIT", numeric=True), Column("LEFT", numeric=True)],
-            [(n, _spell(n, most), _spell(n, survey.left[n])) for n, most in maxima.items()],
+            [(n, _spell(n, most), _spell(n, sizes.left[n])) for n, most in maxima.items()],
         )
     if lines := [
         (

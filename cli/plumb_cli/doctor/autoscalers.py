@@ -9,16 +9,17 @@ from plumb_common.cluster import Cluster
 from plumb_common.conditions import Condition
 from plumb_common.kube.informer import Informer
 from plumb_common.model import ANY_CONTAINER, Autoscaler, UpdateMode
-from plumb_common.objects.hpa import HPAS, Hpa
+from plumb_common.objects.hpa import Hpa
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.namespace import NAMESPACES
 from plumb_common.settings import PREFIX
+from plumb_common.sizing.hpas import HpaIndex
 from plumb_common.store import Store
 from plumb_recommender.model.publish import conditions as recommender
 from plumb_recommender.namespaces.opt_in import ENABLED_LABEL, opt_in_of
-from plumb_updater.decide import Reason
-from plumb_updater.decide import conditions as updater
-from plumb_updater.decide.backoff import UPDATE_BACKOFF
+from plumb_updater.decide import HoldReason
+from plumb_updater.decide import report as updater
+from plumb_updater.decide.state.backoff import UPDATE_BACKOFF
 
 _TROUBLE = (
     recommender.UNSUPPORTED,
@@ -28,10 +29,11 @@ _TROUBLE = (
     updater.UPDATE_BLOCKED,
     updater.OOM_NOT_RESCUED,
     updater.CAPPED_TO_FIT,
+    updater.BLOCKING_PODS,
     UPDATE_BACKOFF,
 )
 # The user has asked for these waits, and they end by themselves.
-_CHOSEN_WAITS = (Reason.OUTSIDE_WINDOW, Reason.RUNNING_JOB)
+_CHOSEN_WAITS = (HoldReason.OUTSIDE_WINDOW, HoldReason.RUNNING_JOB)
 _LONGEST_SILENCE = 120.0
 
 
@@ -62,20 +64,16 @@ async def overlaps(subject: Subject) -> AsyncIterator[Finding]:
 
 
 async def hpas(subject: Subject) -> AsyncIterator[Finding]:
-    cluster, store = subject.cluster, Store(HPAS)
-    await load(Informer(subject.client, store, subject.namespace))
-    by_target: dict[Ref, list[Hpa]] = {}
-    for hpa in store:
-        by_target.setdefault(hpa.target, []).append(hpa)
+    cluster, index = subject.cluster, HpaIndex()
+    await load(Informer(subject.client, index.store, subject.namespace))
     for autoscaler in cluster.autoscalers():
         if autoscaler.target is None or autoscaler.mode is UpdateMode.OFF:
             continue
-        for ref in (autoscaler.target, *_above(cluster, autoscaler.target)):
-            for hpa in by_target.get(ref, ()):
-                for container, resource in hpa.by_utilization:
-                    if _controls(cluster, autoscaler, container, resource):
-                        yield _conflict(cluster, autoscaler, hpa, resource)
-    yield ok(f"No HPA scales on a request that an autoscaler sets ({len(store)} HPAs)")
+        targets = (autoscaler.target, *_above(cluster, autoscaler.target))
+        for hpa, container, resource in index.on_utilization(targets):
+            if _controls(cluster, autoscaler, container, resource):
+                yield _conflict(cluster, autoscaler, hpa, resource)
+    yield ok(f"No HPA scales on a request that an autoscaler sets ({len(index.store)} HPAs)")
 
 
 def _controls(cluster: Cluster, autoscaler: Autoscaler, container: str, resource: str) -> bool:
@@ -84,8 +82,7 @@ def _controls(cluster: Cluster, autoscaler: Autoscaler, container: str, resource
         workload = cluster.ownership.workload(autoscaler.target) if autoscaler.target else None
         declared = [found.name for found in workload.containers] if workload else []
         names = declared or list(autoscaler.recommendation) or names
-    policies = map(autoscaler.policy_for, names)
-    return any(policy.enabled and resource in policy.controlled_resources for policy in policies)
+    return any(autoscaler.policy_for(name).controls(resource) for name in names)
 
 
 def _conflict(cluster: Cluster, autoscaler: Autoscaler, hpa: Hpa, resource: str) -> Finding:

@@ -60,7 +60,7 @@ def _of_every_service(service: Service[ServiceFlags]) -> Iterator[Permission]:
         sizing = SizingContext(cluster, flags)
         stores += sizing.stores
         status = flags.status_config_map_namespace, flags.status_config_map_name
-        yield from _may("list watch", sizing.fit.supply.statuses.kind.resource, *status)
+        yield from _may("list watch", sizing.capacity.node_groups.statuses.kind.resource, *status)
     for store in stores:
         yield from _may("list watch", store.kind.resource, flags.vpa_object_namespace)
 
@@ -96,6 +96,8 @@ def _of_recommender(service: Service[RecommenderFlags]) -> Iterator[Permission]:
 def _of_updater(service: Service[UpdaterFlags]) -> Iterator[Permission]:
     scope = service.flags.vpa_object_namespace
     yield from _of_elected(service)
+    for resource in (VPA, KVPA):
+        yield from _may("patch", resource, scope)
     yield from _may("get patch", PODS.resource, scope)
     yield from _may("create", PODS.resource, scope, part="eviction")
     yield from _may("patch", PODS.resource, scope, part="resize")

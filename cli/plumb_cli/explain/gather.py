@@ -10,8 +10,8 @@ from typing import Any
 from plumb_cli.explain.budgets import BUDGETS
 from plumb_cli.explain.checkpoints import Stored, read_checkpoints, recorded_arguments, restore_all
 from plumb_cli.explain.derivation import Derivation, derive
+from plumb_cli.explain.forecast import PodForecast, Updater
 from plumb_cli.explain.naming import autoscaler_named
-from plumb_cli.explain.prospects import Prospect, Updater
 from plumb_cli.installation import (
     Installation,
     Service,
@@ -24,7 +24,7 @@ from plumb_cli.output import fail
 from plumb_cli.reading import can_resize, load, load_autoscalers, load_if_allowed, load_namespaces
 from plumb_common.cluster import Cluster, Scope
 from plumb_common.gates import Gate
-from plumb_common.kube.capacity import fit_informers
+from plumb_common.kube.capacity import capacity_informers
 from plumb_common.kube.client import Client
 from plumb_common.kube.errors import ApiError
 from plumb_common.kube.informer import Informer
@@ -36,7 +36,7 @@ from plumb_common.sizing.context import SizingContext
 from plumb_common.store import Store
 from plumb_recommender.model.publish.recommendations import Recommendations
 from plumb_recommender.model.state.cluster_state import ClusterState
-from plumb_updater.decide import Outlook
+from plumb_updater.decide import ClusterLimits
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Explanation:
     autoscaler: Autoscaler
     now: float
     containers: Sequence[Derivation]
-    pods: Sequence[Prospect]
+    pods: Sequence[PodForecast]
     notes: Sequence[str]  # what was assumed, or could not be read
 
 
@@ -65,7 +65,7 @@ async def gather(
     updater = await snapshot.updater()
     now = time.time()
     containers = snapshot.derivations(now, pod)
-    pods = updater.prospects(autoscaler, now)
+    pods = updater.forecast(autoscaler, now)
 
     if container and not _outside_recommender(autoscaler):
         names = ", ".join(sorted({each.container for each in containers})) or "none"
@@ -142,11 +142,13 @@ class _Snapshot:
 
     async def updater(self) -> Updater:
         client, cluster, service = self._client, self.cluster, self._updater
-        flags, budgets, outlook = service.flags, Store(BUDGETS), Outlook()
+        flags, budgets, limits = service.flags, Store(BUDGETS), ClusterLimits()
         if self._autoscaler.acts:
             await self._access.load(*self._here(*self._sizing.own_stores, budgets))
             if cluster.settings_of(self._autoscaler).general.fit_to_cluster:
-                await self._access.load(*fit_informers(client, self._sizing.fit, self._namespace))
+                await self._access.load(
+                    *capacity_informers(client, self._sizing.capacity, self._namespace)
+                )
                 with self._access.optional("other namespaces' pods, which take room on nodes"):
                     stores = cluster.pods, cluster.workloads["DaemonSet"]
                     await load(*(Informer(client, store) for store in stores))
@@ -154,9 +156,9 @@ class _Snapshot:
             if flags.use_admission_controller_status:
                 with self._access.optional("the webhook's Lease"):
                     alive = await sees_webhook(client, service)
-            outlook = Outlook(alive, await can_resize(client))
+            limits = ClusterLimits(alive, await can_resize(client))
         known_budgets = None if BUDGETS.resource.plural in self._access.unread else list(budgets)
-        return Updater(self._sizing, flags, outlook, known_budgets, self._absence(service))
+        return Updater(self._sizing, flags, limits, known_budgets, self._absence(service))
 
     def derivations(self, now: float, pod: str) -> list[Derivation]:
         """Derive the shared sizes, or those of the pod if it has its own."""

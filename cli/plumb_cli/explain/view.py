@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from plumb_cli.explain.derivation import Bounds, Derivation, Working, span
+from plumb_cli.explain.forecast import HELD, NOTHING, PodForecast
 from plumb_cli.explain.gather import Explanation
 from plumb_cli.explain.histogram import histogram_table
-from plumb_cli.explain.prospects import HELD, NOTHING, Prospect
 from plumb_cli.output import Cell, Column, Result, Table
 from plumb_common.model import Autoscaler, ContainerRecommendation
 from plumb_common.objects.pod import Resources
@@ -110,7 +110,7 @@ def _container_document(derivation: Derivation) -> dict[str, Any]:
     }
 
 
-def _pod_document(prospect: Prospect) -> dict[str, Any]:
+def _pod_document(forecast: PodForecast) -> dict[str, Any]:
     def spelled(size: Mapping[str, Resources]) -> dict[str, Any]:
         return {
             name: {"requests": format_amounts(each.requests), "limits": format_amounts(each.limits)}
@@ -118,15 +118,15 @@ def _pod_document(prospect: Prospect) -> dict[str, Any]:
         }
 
     return {
-        "name": prospect.pod,
-        "next": prospect.next,
-        "why": prospect.why or None,
-        "hold": {"reason": prospect.reason, "message": prospect.held_by}
-        if prospect.reason
+        "name": forecast.pod,
+        "next": forecast.next,
+        "why": forecast.why or None,
+        "hold": {"reason": forecast.reason, "message": forecast.held_by}
+        if forecast.reason
         else None,
-        "current": spelled(prospect.current),
-        "proposed": spelled(prospect.proposed) if prospect.proposed else None,
-        "adjustments": list(prospect.adjustments),
+        "current": spelled(forecast.current),
+        "proposed": spelled(forecast.proposed) if forecast.proposed else None,
+        "adjustments": list(forecast.adjustments),
     }
 
 
@@ -194,12 +194,12 @@ def _steps_table(working: Working) -> Table:
     return Table([Column(working.resource.upper()), *numbers, Column("")], rows)
 
 
-def _pod_blocks(prospects: Sequence[Prospect]) -> Iterator[Table | str]:
-    if not prospects:
+def _pod_blocks(forecasts: Sequence[PodForecast]) -> Iterator[Table | str]:
+    if not forecasts:
         yield "There is no running or pending pod."
     groups: dict[tuple[tuple[str, str], ...], list[str]] = {}
-    for prospect in prospects:
-        groups.setdefault(tuple(_lines(prospect)), []).append(prospect.pod)
+    for forecast in forecasts:
+        groups.setdefault(tuple(_lines(forecast)), []).append(forecast.pod)
     for lines, names in list(groups.items())[:_MOST_GROUPS]:
         more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
         title = "Pod" if len(names) == 1 else f"{len(names):,} pods"
@@ -211,19 +211,19 @@ def _pod_blocks(prospects: Sequence[Prospect]) -> Iterator[Table | str]:
         yield f"... and {left:,} more pods. --pod NAME shows one, and -o json all."
 
 
-def _lines(prospect: Prospect) -> Iterator[tuple[str, str]]:
-    yield "next", f"{prospect.next}: {prospect.held_by}" if prospect.held_by else prospect.next
-    if prospect.why:
-        yield "because" if prospect.next == NOTHING else "due", prospect.why
-    for name, current in prospect.current.items():
-        new = (prospect.proposed or {}).get(name, current)
+def _lines(forecast: PodForecast) -> Iterator[tuple[str, str]]:
+    yield "next", f"{forecast.next}: {forecast.held_by}" if forecast.held_by else forecast.next
+    if forecast.why:
+        yield "because" if forecast.next == NOTHING else "due", forecast.why
+    for name, current in forecast.current.items():
+        new = (forecast.proposed or {}).get(name, current)
         for side, old, proposed in (
             ("requests", current.requests, new.requests),
             ("limits", current.limits, new.limits),
         ):
             if change := _change(old, proposed):
                 yield side, f"{name}: {change}"
-    for adjustment in prospect.adjustments:
+    for adjustment in forecast.adjustments:
         yield "adjusted", adjustment
 
 

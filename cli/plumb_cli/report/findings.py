@@ -9,12 +9,12 @@ from plumb_cli.report.evidence import Evidence, Use
 from plumb_cli.report.risks import Risk, recent_kills, shortages, worst
 from plumb_cli.report.sizes import size_for
 from plumb_cli.report.subjects import Subject
-from plumb_common.capacity.pod_totals import defaulted
 from plumb_common.model import Autoscaler
 from plumb_common.objects.pod import NO_RESOURCES, Container, Pod
 from plumb_common.quantity import RESOURCES, Amounts
 from plumb_common.sizing.context import SizingContext
 from plumb_common.sizing.result import Sizing
+from plumb_common.workloads.template import defaulted
 
 
 class Figures(NamedTuple):

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 
 from plumb_common.model import Recommendation
 from plumb_common.objects.meta import EMPTY
-from plumb_common.objects.pod import Pod, Resources, Role
-from plumb_common.ownership import Ownership
-from plumb_common.quantity import Amount, Amounts
-from plumb_common.sizing.annotations import declared_resources
+from plumb_common.objects.pod import Container, Pod, Resources, Role
+from plumb_common.quantity import MEMORY, Amount, Amounts
 
 
 def pod_totals(pod: Pod, proposed: Mapping[str, Resources] = EMPTY) -> Resources:
@@ -71,20 +69,20 @@ def _footprint(pod: Pod) -> tuple[object, ...]:
     return pod.node, pod.owner, pod.placement, pod.finished, pod.deleting, sizes
 
 
-def defaulted(resources: Resources, defaults: Resources) -> Resources:
-    """Apply what the API server does before any webhook: requests from limits, then LimitRanges."""
-    requests, limits = resources.requests, resources.limits
-    if not (defaults.requests or defaults.limits) and limits.keys() <= requests.keys():
-        return resources
-    return Resources({**defaults.requests, **limits, **requests}, {**defaults.limits, **limits})
+def memory_needed(container: Container, recommendation: Recommendation) -> Resources:
+    """Return the memory that counts as in use: the target, and under a limit the recent peak."""
+    entry = recommendation.get(container.name)
+    if entry is None or MEMORY not in entry.target:
+        return container.resources
+    peak = max(entry.target[MEMORY], entry.memory_limit_floor)
+    limits = {MEMORY: peak} if MEMORY in container.resources.limits else {}
+    return Resources({MEMORY: entry.target[MEMORY]}, limits)
 
 
-def written_totals(pod: Pod, ownership: Ownership, defaults: Resources) -> Resources:
-    """Return the totals that the pod would have with its template's resources, if that is known."""
-    owner = ownership.workload(pod.owner.ref(pod.namespace)) if pod.owner else None
-    if not (owner and owner.containers):
-        return pod_totals(pod, declared_resources(pod))
-    return pod_totals(pod, {c.name: defaulted(c.resources, defaults) for c in owner.containers})
+def total_memory_needed(pod: Pod, recommendation: Recommendation) -> Resources:
+    needed = {c.name: memory_needed(c, recommendation) for c in pod.long_running_containers}
+    totals = pod_totals(pod, needed)
+    return Resources(*({MEMORY: side.get(MEMORY, 0)} for side in (totals.requests, totals.limits)))
 
 
 def _requests(pod: Pod, containers: list[tuple[Role, Amounts]]) -> Amounts:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 T = TypeVar("T")
 W = TypeVar("W")
 
-EMPTY: Mapping[str, Any] = MappingProxyType({})
+EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
 # Other annotations, such as kubectl's copy of the whole manifest, would only fill the caches.
 _KEPT_ANNOTATION_PREFIXES = (

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from enum import StrEnum
 
 from plumb_common.objects.meta import EMPTY, OwnerReference, Record, Wire
+from plumb_common.objects.scheduling import UNCONSTRAINED, SchedulingConstraints
 from plumb_common.objects.selectors import NodeSelectorTerm
-from plumb_common.objects.ties import NO_TIES, Ties
 from plumb_common.quantity import CPU, MEMORY, Amounts
 
 
@@ -118,7 +118,7 @@ class Pod(Record):
     grace_ends: float | None = None  # when a deleted pod should be gone
     node: str = ""
     placement: Placement = Placement()
-    ties: Ties = NO_TIES
+    scheduling: SchedulingConstraints = UNCONSTRAINED
     claims: tuple[str, ...] = ()  # the PersistentVolumeClaims that it mounts
     restart_policy: str = "Always"
     pod_resources: Resources = NO_RESOURCES
@@ -131,6 +131,9 @@ class Pod(Record):
     resize_pending: ResizeCondition | None = None
     resize_in_progress: ResizeCondition | None = None
     windows: bool = False
+    priority: int = 0
+    # Whether too little CPU or memory is among the scheduler's reasons, if it has given any.
+    lacks_resources: bool | None = None
 
     @property
     def finished(self) -> bool:
@@ -143,6 +146,11 @@ class Pod(Record):
     @property
     def ready(self) -> bool:
         return self.ready_since is not None
+
+    @property
+    def awaits_room(self) -> bool:
+        """Whether the scheduler has found no node for it so far."""
+        return self.unschedulable and self.active and not self.node
 
     @property
     def long_running_containers(self) -> list[Container]:

@@ -21,15 +21,15 @@ from plumb_common.objects.pod import (
     Termination,
     Toleration,
 )
-from plumb_common.objects.selectors import NodeSelector
-from plumb_common.objects.ties import (
-    NO_TIES,
-    Ties,
+from plumb_common.objects.scheduling import (
+    UNCONSTRAINED,
+    SchedulingConstraints,
     WirePodAffinity,
     WireSpread,
     to_spread,
     to_terms,
 )
+from plumb_common.objects.selectors import NodeSelector
 from plumb_common.quantity import Quantities, WireQuantity, parse_amounts
 from plumb_common.times import epoch
 
@@ -102,6 +102,7 @@ class WirePodSpec(Wire):
     volumes: tuple[_Volume, ...] = ()
     resource_claims: tuple[Wire, ...] = ()
     priority_class_name: str = ""
+    priority: int = 0
     scheduler_name: str = ""
     active_deadline_seconds: int | None = None
     restart_policy: str = "Always"
@@ -143,6 +144,7 @@ class _Condition(Wire):
 
 class _Status(Wire):
     phase: Phase = Phase.PENDING
+    nominated_node_name: str = ""
     start_time: datetime | None = None
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
@@ -222,11 +224,13 @@ def to_placement(spec: WirePodSpec) -> Placement:
     )
 
 
-def _ties_and_claims(meta: ObjectMeta, spec: WirePodSpec) -> tuple[Ties, tuple[str, ...]]:
+def _scheduling_and_claims(
+    meta: ObjectMeta, spec: WirePodSpec
+) -> tuple[SchedulingConstraints, tuple[str, ...]]:
     # Plain loops, since this runs for every pod and nearly always finds nothing.
     ports: tuple[int, ...] = ()
     claims: tuple[str, ...] = ()
-    opaque = bool(spec.resource_claims)
+    devices = bool(spec.resource_claims)
     for container in spec.containers + spec.init_containers:
         for port in container.ports:
             if port.host_port:
@@ -237,16 +241,18 @@ def _ties_and_claims(meta: ObjectMeta, spec: WirePodSpec) -> tuple[Ties, tuple[s
         elif volume.ephemeral:
             claims += (f"{meta.name}-{volume.name}",)
     near, apart = spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity
-    if not (near or apart or spec.topology_spread_constraints or ports or opaque):
-        return NO_TIES, claims
+    if not (near or apart or spec.topology_spread_constraints or ports or devices):
+        return UNCONSTRAINED, claims
     namespace = meta.namespace
     spread = tuple(
         to_spread(each, namespace, meta.labels or {})
         for each in spec.topology_spread_constraints
         if each.when_unsatisfiable == "DoNotSchedule"
     )
-    ties = Ties(to_terms(near, namespace), to_terms(apart, namespace), spread, ports, opaque)
-    return NO_TIES if ties == NO_TIES else shared(ties), claims
+    scheduling = SchedulingConstraints(
+        to_terms(near, namespace), to_terms(apart, namespace), spread, ports, devices
+    )
+    return UNCONSTRAINED if scheduling == UNCONSTRAINED else shared(scheduling), claims
 
 
 def _termination(run: _Run | None) -> Termination | None:
@@ -280,11 +286,18 @@ def annotation_bytes(annotations: dict[str, str]) -> int:
     return len("".join([*annotations, *annotations.values()]).encode())
 
 
+def _lacks_resources(status: _Status) -> bool | None:
+    if status.nominated_node_name:  # Preemption is making its room.
+        return False
+    why = next((c.message for c in status.conditions if c.reason == "Unschedulable"), "")
+    return ("Insufficient cpu" in why or "Insufficient memory" in why) if why else None
+
+
 def to_pod(wire: WirePod) -> Pod:
     meta, spec, status = wire.metadata, wire.spec, wire.status
     holding = {c.type: c for c in status.conditions if c.status == "True"}
     ready = holding.get("Ready")
-    ties, claims = _ties_and_claims(meta, spec)
+    scheduling, claims = _scheduling_and_claims(meta, spec)
     return Pod(
         namespace=intern(meta.namespace),
         name=meta.name,
@@ -301,7 +314,7 @@ def to_pod(wire: WirePod) -> Pod:
         grace_ends=epoch(meta.deletion_timestamp),
         node=intern(spec.node_name),
         placement=to_placement(spec),
-        ties=ties,
+        scheduling=scheduling,
         claims=claims,
         restart_policy=intern(spec.restart_policy),
         pod_resources=to_resources(spec.resources),
@@ -316,6 +329,8 @@ def to_pod(wire: WirePod) -> Pod:
         resize_pending=_resize_condition(holding.get("PodResizePending")),
         resize_in_progress=_resize_condition(holding.get("PodResizeInProgress")),
         windows=(spec.os.name or (spec.node_selector or {}).get("kubernetes.io/os")) == "windows",
+        priority=shared(spec.priority),
+        lacks_resources=None if spec.node_name else _lacks_resources(status),
     )
 
 

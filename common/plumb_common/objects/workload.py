@@ -125,12 +125,22 @@ class _Spec(Wire):
     update_strategy: _UpdateStrategy = _UpdateStrategy()
     ordinals: _Ordinals = _Ordinals()
     completions: int | None = None
+    suspend: bool = False
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
     pod_failure_policy: _FailurePolicy = _FailurePolicy()
 
 
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+
+
+_JOB_IS_OVER = {_Condition(type, "True") for type in ("Complete", "Failed", "FailureTarget")}
+
+
 class _Status(Wire):
+    conditions: tuple[_Condition, ...] = ()
     desired_number_scheduled: int | None = None
     current_number_scheduled: int = 0
     updated_number_scheduled: int = 0
@@ -148,7 +158,8 @@ class WireWorkload(Wire):
 
 
 def _job_state(spec: _Spec, status: _Status) -> JobState:
-    if spec.completions is None and status.succeeded:  # A work queue that is draining.
+    draining = spec.completions is None and status.succeeded  # as a work queue does at its end
+    if draining or spec.suspend or not _JOB_IS_OVER.isdisjoint(status.conditions):
         return JobState(wanted_pods=0)
     wanted = spec.parallelism
     if spec.completions is not None:

@@ -16,6 +16,8 @@ IN_PLACE_UPDATED = "vpaInPlaceUpdated"
 BOOST_PREFIX = "vpaCpuStartupBoost/"
 # Only on pods of custom controllers, whose templates Plumb cannot read.
 DECLARED_RESOURCES = "status.plumb.autoscaling/declared-resources"
+# On a pod whose limit a quota has held down, so that it is raised once there is room.
+LIMIT_CAPPED = "status.plumb.autoscaling/limit-capped"
 
 
 def observed_containers(pod: Pod) -> list[str] | None:

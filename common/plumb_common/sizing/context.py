@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from plumb_common.capacity.fit import Fit
+from msgspec.structs import replace
+
 from plumb_common.capacity.flags import CapacityFlags
+from plumb_common.capacity.model import CapacityModel
+from plumb_common.capacity.pod_totals import pod_totals
 from plumb_common.cluster import Cluster
 from plumb_common.flags import amount, flag
 from plumb_common.gates import Gate
 from plumb_common.kubelet.memory_limits import why_limits_stay
 from plumb_common.model import Autoscaler
-from plumb_common.objects.hpa import HPAS, Hpa
 from plumb_common.objects.limit_range import LIMIT_RANGES, LimitRange
 from plumb_common.objects.meta import EMPTY, Ref
 from plumb_common.objects.node import Node
-from plumb_common.objects.pod import Container, Pod
+from plumb_common.objects.pod import Container, Pod, Resources
 from plumb_common.quantity import CPU
 from plumb_common.settings import ResolvedSettings, SizingSettings
 from plumb_common.sizing.annotations import observed_containers
@@ -26,9 +28,13 @@ from plumb_common.sizing.constraints import (
     LimitRules,
     merge_limit_ranges,
 )
-from plumb_common.sizing.result import Purpose, Sizing
-from plumb_common.sizing.size import size_pod
+from plumb_common.sizing.declared import sizable_containers
+from plumb_common.sizing.hpas import HpaIndex, hpa_on
+from plumb_common.sizing.result import Prediction, Purpose, Sizing
+from plumb_common.sizing.size import resize_exactly, size_pod
 from plumb_common.store import Store
+from plumb_common.workloads.kinds import controller_of
+from plumb_common.workloads.state import WorkloadState
 
 
 @dataclass(frozen=True)
@@ -43,23 +49,22 @@ class SizingFlags(SizingSettings, CapacityFlags):
 class SizingContext:
     """Sizes pods against a cluster.
 
-    Watch `own_stores` with an Informer each, and `fit` with `kube.capacity.fit_informers`. If
+    Watch `own_stores` with an Informer each, and `capacity` with `capacity_informers`. If
     `flags` has `feature_gates`, as a service's do, CPUStartupBoost is observed.
     """
 
     def __init__(self, cluster: Cluster, flags: SizingFlags) -> None:
         self.cluster = cluster
         self.limit_ranges = Store(LIMIT_RANGES)
-        self.hpas = Store(HPAS)
-        self.fit = Fit(cluster, flags)
+        self._hpas = HpaIndex()
+        self.hpas = self._hpas.store
+        self._limit_rules: dict[str, LimitRules] = {}
+        self.capacity = CapacityModel(cluster, flags, self.defaults)
         self.can_resize = True  # the cluster serves pods/resize, which ends a boost
         self._max_cpu_boost = flags.max_allowed_cpu_boost
         gates = getattr(flags, "feature_gates", None)
         self._boost_enabled = gates is None or gates.enabled(Gate.CPU_STARTUP_BOOST)
-        self._limit_rules: dict[str, LimitRules] = {}
-        self._hpas_on: dict[Ref, dict[str, Hpa]] = {}
         self.limit_ranges.subscribe(self._limit_range_changed)
-        self.hpas.subscribe(self._hpa_changed)
 
     @property
     def own_stores(self) -> list[Store[Any]]:
@@ -68,38 +73,88 @@ class SizingContext:
     @property
     def stores(self) -> list[Store[Any]]:
         """Every store that sizing reads, beyond the cluster's own."""
-        return [*self.own_stores, *self.fit.stores]
+        return [*self.own_stores, *self.capacity.stores]
 
     def size(
-        self, pod: Pod, autoscaler: Autoscaler, purpose: Purpose, unboost: Collection[str] = ()
+        self,
+        pod: Pod,
+        autoscaler: Autoscaler,
+        purpose: Purpose,
+        unboost: Collection[str] = (),
     ) -> Sizing:
         """Call `size_pod` with the settings and constraints in force."""
         settings = self.cluster.settings_of(autoscaler)
         constraints = self.constraints_for(pod, autoscaler, settings, purpose)
         return size_pod(pod, autoscaler, settings, constraints, purpose, unboost)
 
+    def resize_exactly(
+        self, pod: Pod, autoscaler: Autoscaler, size: Mapping[str, Resources]
+    ) -> Sizing:
+        settings = self.cluster.settings_of(autoscaler)
+        constraints = self.constraints_for(pod, autoscaler, settings, Purpose.RESIZE)
+        return resize_exactly(pod, autoscaler, settings, constraints, size)
+
+    def controls(self, pod: Pod, autoscaler: Autoscaler, container: str, resource: str) -> bool:
+        """Whether this resource of the container is Plumb's to size."""
+        entry = autoscaler.recommendation_for(pod).get(container)
+        if not (
+            entry
+            and resource in entry.target
+            and autoscaler.policy_for(container).controls(resource)
+        ):
+            return False
+        hpa = self._hpas and hpa_on(self._withheld(pod, autoscaler), container, resource)
+        return not hpa or self.cluster.settings_of(autoscaler).general.override_hpa
+
+    def predict(self, pod: Pod, workload: WorkloadState, autoscaler: Autoscaler) -> Prediction:
+        """Put the pod's replacement through admission, on the cluster without the pod."""
+        settings, purpose = self.cluster.settings_of(autoscaler), Purpose.ADMISSION
+        injected_too = settings.general.size_injected_sidecars
+        seen = sizable_containers(pod, workload.controller, injected_too=injected_too)
+        new = workload.replacement_for(pod, [c.name for c in seen], self.defaults(pod.namespace))
+        constraints = self.constraints_for(new, autoscaler, settings, purpose, replaced=pod)
+        admitted = steady = size_pod(new, autoscaler, settings, constraints, purpose)
+        if autoscaler.boosts:
+            unboosted = replace(constraints, boost_enabled=False)
+            steady = size_pod(new, autoscaler, settings, unboosted, purpose)
+        # The webhook admits every pod, so only sizing the old one tells what an eviction risks.
+        refusal = size_pod(pod, autoscaler, settings, constraints, Purpose.REPLACEMENT).refusal
+        sized = (
+            replace(s, container=pod.container(s.name) or s.container) for s in steady.containers
+        )
+        as_created = replace(new, containers=(*new.containers, *constraints.injected))
+        return Prediction(
+            pod_totals(as_created, admitted.proposed), Sizing(tuple(sized), refusal=refusal)
+        )
+
     def constraints_for(
-        self, pod: Pod, autoscaler: Autoscaler, settings: ResolvedSettings, purpose: Purpose
+        self,
+        pod: Pod,
+        autoscaler: Autoscaler,
+        settings: ResolvedSettings,
+        purpose: Purpose,
+        *,
+        replaced: Pod | None = None,
     ) -> Constraints:
-        replaced = purpose in (Purpose.REPLACEMENT, Purpose.ADMISSION)
-        owner = pod.owner.ref(pod.namespace) if pod.owner else None
-        rules = self._limit_rules.get(pod.namespace, NO_LIMIT_RULES)
-        fitted = settings.general.fit_to_cluster
+        in_place = purpose in (Purpose.RESIZE, Purpose.UNBOOST)
+        owner, fitted = controller_of(pod), settings.general.fit_to_cluster
         return Constraints(
-            limit_rules=rules,
-            withheld=self._withheld(pod, autoscaler) if self._hpas_on else EMPTY,
-            caps=self.fit.caps_for(pod, autoscaler, defaults=rules.defaults, replaced=replaced)
-            if fitted
-            else (),
+            limit_rules=self._limit_rules.get(pod.namespace, NO_LIMIT_RULES),
+            withheld=self._withheld(pod, autoscaler) if self._hpas else EMPTY,
+            caps=self.capacity.caps_for(pod, autoscaler, replaced=replaced) if fitted else (),
             template=self.cluster.ownership.workload(owner) if owner else None,
             injected=self._yet_to_be_injected(pod, owner) if owner and not pod.uid else (),
-            memory_limits_stay="" if replaced else self.why_memory_limits_stay(pod),
+            memory_limits_stay=self.why_memory_limits_stay(pod) if in_place else "",
             boost_enabled=self._boost_enabled and self.can_resize,
             max_cpu_boost=self._max_cpu_boost,
         )
 
+    def defaults(self, namespace: str) -> Resources:
+        """Return what the namespace's LimitRanges add to a container."""
+        return self._limit_rules.get(namespace, NO_LIMIT_RULES).defaults
+
     def node_of(self, pod: Pod) -> Node | None:
-        return self.fit.nodes.get("", pod.node)
+        return self.capacity.nodes.get("", pod.node)
 
     def why_memory_limits_stay(self, pod: Pod) -> str:
         return why_limits_stay(pod, self.node_of(pod))
@@ -110,10 +165,8 @@ class SizingContext:
         if autoscaler.target:
             targets.append(autoscaler.target)
         withheld: dict[str, dict[str, str]] = {}
-        for target in targets:
-            for name, hpa in sorted(self._hpas_on.get(target, EMPTY).items()):
-                for container, resource in hpa.by_utilization:
-                    withheld.setdefault(resource, {})[container] = f"HorizontalPodAutoscaler {name}"
+        for hpa, container, resource in self._hpas.on_utilization(targets):
+            withheld.setdefault(resource, {})[container] = f"HorizontalPodAutoscaler {hpa.name}"
         return withheld
 
     def _yet_to_be_injected(self, pod: Pod, owner: Ref) -> tuple[Container, ...]:
@@ -129,11 +182,4 @@ class SizingContext:
             self._limit_rules.pop(namespace, None)
             if remaining := self.limit_ranges.in_namespace(namespace):
                 self._limit_rules[namespace] = merge_limit_ranges(remaining)
-
-    def _hpa_changed(self, old: Hpa | None, new: Hpa | None) -> None:
-        if old:
-            del self._hpas_on[old.target][old.name]
-            if not self._hpas_on[old.target]:
-                del self._hpas_on[old.target]
-        if new:
-            self._hpas_on.setdefault(new.target, {})[new.name] = new
+            self.capacity.defaults_changed(namespace)

@@ -5,19 +5,19 @@ from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 from fractions import Fraction
 
-from plumb_common.capacity.pod_totals import defaulted
 from plumb_common.kubelet.memory_limits import limit_to_keep
 from plumb_common.objects.pod import Pod, Resources, Role
 from plumb_common.quantity import CPU, MEMORY, RESOURCES
 from plumb_common.sizing.constraints import UNBOUNDED, Constraints
-from plumb_common.sizing.container import keeps_limit, release
-from plumb_common.sizing.frame import Frame
-from plumb_common.sizing.katalyst import is_literal
+from plumb_common.sizing.container import keeps_limit, make_adjustable
+from plumb_common.sizing.container_draft import ContainerDraft, RequestLimit
+from plumb_common.sizing.katalyst import uses_explicit_values
 from plumb_common.sizing.outcome import NEAR_CAP
-from plumb_common.sizing.result import Reason
-from plumb_common.sizing.slot import Size, Slot
-from plumb_common.sizing.steady import Problem
+from plumb_common.sizing.pod_draft import PodDraft
+from plumb_common.sizing.result import AdjustmentReason
+from plumb_common.sizing.steady import SizingInput
 from plumb_common.sizing.totals import fit_totals
+from plumb_common.workloads.template import defaulted
 
 _MEMORY = RESOURCES.index(MEMORY)
 
@@ -28,21 +28,21 @@ class QosClass(StrEnum):
     BEST_EFFORT = "BestEffort"
 
 
-def reachable_starts(problem: Problem) -> dict[str, Resources]:
+def reachable_starts(given: SizingInput) -> dict[str, Resources]:
     """Return the declared resources, but with the present limit wherever Plumb may not move it."""
-    starts = dict(problem.declared)
-    for container in problem.pod.long_running_containers:
-        name, declared = container.name, problem.declared[container.name]
-        actual = defaulted(container.resources, problem.constraints.limit_rules.defaults)
-        if problem.autoscaler.katalyst and is_literal(
-            problem.autoscaler, problem.autoscaler.policy_for(name)
+    starts = dict(given.declared)
+    for container in given.pod.long_running_containers:
+        name, declared = container.name, given.declared[container.name]
+        actual = defaulted(container.resources, given.constraints.limit_rules.defaults)
+        if given.autoscaler.katalyst and uses_explicit_values(
+            given.autoscaler, given.autoscaler.policy_for(name)
         ):
             starts[name] = actual
             continue
         present = actual.limits
         if declared.limits == present:
             continue
-        policy, settings = problem.autoscaler.policy_for(name), problem.settings.of(name)
+        policy, settings = given.autoscaler.policy_for(name), given.settings.of(name)
         limits = dict(present)
         for resource in RESOURCES:
             movable = present.get(resource) and not keeps_limit(policy, settings, resource)
@@ -54,102 +54,117 @@ def reachable_starts(problem: Problem) -> dict[str, Resources]:
 
 
 def start_from_present(
-    problem: Problem, frames: list[Frame], unboost: Collection[str] | None
+    given: SizingInput, pod_drafts: list[PodDraft], unboost: Collection[str] | None
 ) -> None:
     """Put back all that this resize leaves alone, and fit the rest in beside it."""
-    for frame in frames:
+    for pod_draft in pod_drafts:
         if unboost is not None:
-            frame.sizable = [slot for slot in frame.sizable if slot.container.name in unboost]
+            pod_draft.sizable = [
+                draft for draft in pod_draft.sizable if draft.container.name in unboost
+            ]
         wanted = {
-            slot.container.name for slot in frame.sizable if _moves(slot, unboost is not None)
+            draft.container.name
+            for draft in pod_draft.sizable
+            if _moves(draft, unboost is not None)
         }
-        for slot in frame.slots:
-            name = slot.container.name
-            present = defaulted(slot.container.resources, problem.constraints.limit_rules.defaults)
+        for draft in pod_draft.containers:
+            name = draft.container.name
+            present = defaulted(draft.container.resources, given.constraints.limit_rules.defaults)
             if name not in wanted:
-                slot.size, slot.policy, slot.target = Size.of(present, frame.resource), None, None
-                slot.adjustments = tuple(s for s in slot.adjustments if s.reason is Reason.HPA)
-            elif slot.policy is None:
-                release(slot, problem.autoscaler.policy_for(name), problem.settings.of(name), frame)
-            slot.start = Size.of(present, frame.resource)
-        fit_totals(frame, may_shrink=False)
+                draft.size, draft.policy, draft.target = (
+                    RequestLimit.of(present, pod_draft.resource),
+                    None,
+                    None,
+                )
+                draft.adjustments = tuple(
+                    s for s in draft.adjustments if s.reason is AdjustmentReason.HPA
+                )
+            elif draft.policy is None:
+                make_adjustable(
+                    draft, given.autoscaler.policy_for(name), given.settings.of(name), pod_draft
+                )
+            draft.start = RequestLimit.of(present, pod_draft.resource)
+        fit_totals(pod_draft, may_shrink=False)
 
 
-def _moves(slot: Slot, unboosting: bool) -> bool:
-    if unboosting and slot.resource == CPU:
-        return slot.size.request is not None  # A resize cannot remove a request.
-    if unboosting and slot.resource in slot.container.restarts_on_resize:
+def _moves(draft: ContainerDraft, unboosting: bool) -> bool:
+    if unboosting and draft.resource == CPU:
+        return draft.size.request is not None  # A resize cannot remove a request.
+    if unboosting and draft.resource in draft.container.restarts_on_resize:
         return False
-    return slot.target is not None
+    return draft.target is not None
 
 
-def keep_memory_limits(pod: Pod, frames: list[Frame], cause: str) -> None:
+def keep_memory_limits(pod: Pod, pod_drafts: list[PodDraft], cause: str) -> None:
     """Lower no memory limit. A request still falls, unless it has to stay with its limit."""
-    frame, guaranteed = frames[_MEMORY], _present_class(pod) is QosClass.GUARANTEED
-    ratio, kept = frame.container_range.ratio, []
-    for slot in frame.sizable:
-        limit = limit_to_keep(pod, slot.container)
-        if slot.policy and slot.size.limit and slot.size.limit < limit:
+    pod_draft, guaranteed = pod_drafts[_MEMORY], _present_class(pod) is QosClass.GUARANTEED
+    ratio, kept = pod_draft.container_range.ratio, []
+    for draft in pod_draft.sizable:
+        limit = limit_to_keep(pod, draft.container)
+        if draft.policy and draft.size.limit and draft.size.limit < limit:
             least = math.ceil(Fraction(limit) / ratio.amount) if ratio else 0
-            request = limit if guaranteed else min(max(slot.request, least), limit)
-            slot.move(Size(request, limit), Reason.LIMIT_STAYS, cause)
-            slot.target = slot.target and request
-            kept.append((slot, slot.policy))
-            slot.policy = None
+            request = limit if guaranteed else min(max(draft.request, least), limit)
+            draft.move(RequestLimit(request, limit), AdjustmentReason.LIMIT_STAYS, cause)
+            draft.target = draft.target and request
+            kept.append((draft, draft.policy))
+            draft.policy = None
     if kept:  # The other containers may have counted on these shrinking.
-        fit_totals(frame, may_shrink=False)
-    for slot, policy in kept:
-        slot.policy = policy
+        fit_totals(pod_draft, may_shrink=False)
+    for draft, policy in kept:
+        draft.policy = policy
 
 
-def starved_of_memory(problem: Problem, frames: list[Frame]) -> Iterator[Slot]:
-    """Yield the slots whose memory limit a cap would lower below the recent peak."""
-    for slot in frames[_MEMORY].sizable:
-        entry = problem.entries.get(slot.container.name) if problem.entries else None
-        present, curve = slot.container.resources.limits.get(MEMORY), slot.curve
-        if entry and present and curve and slot.size.limit and not problem.pod.unschedulable:
+def starved_of_memory(given: SizingInput, pod_drafts: list[PodDraft]) -> Iterator[ContainerDraft]:
+    """Yield the drafts whose memory limit a cap would lower below the recent peak."""
+    for draft in pod_drafts[_MEMORY].sizable:
+        entry = given.entries.get(draft.container.name) if given.entries else None
+        sizes = draft.container.resources, given.pod.resources_in_force(draft.container)
+        present, curve = min(each.limits.get(MEMORY, 0) for each in sizes), draft.curve
+        if entry and present and curve and draft.size.limit and not given.pod.unschedulable:
             # The curve has the floor as far as `maxAllowed` and the limit's ceiling permit.
             needed = min(entry.memory_limit_floor, present, curve.least, curve.most)
-            if any(step.reason is Reason.CAPACITY for step in slot.adjustments):
+            if any(step.reason is AdjustmentReason.CAPACITY for step in draft.adjustments):
                 # No floor is published where the target itself covers the peak.
                 least = math.floor(present * NEAR_CAP)
                 needed = max(needed, min(entry.target.get(MEMORY, 0), least))
-            if slot.size.limit < needed:
-                yield slot
+            if draft.size.limit < needed:
+                yield draft
 
 
-def hold_to_resize_rules(problem: Problem, frames: list[Frame]) -> str:
+def hold_to_resize_rules(given: SizingInput, pod_drafts: list[PodDraft]) -> str:
     """Hold back what a resize must not do. Return why, if only recreation gets there."""
-    starved = list(starved_of_memory(problem, frames))
-    _hold(frames[_MEMORY], starved, Reason.MEMORY_PEAK, "the recent memory peak")
-    for slot in starved:
-        slot.target = slot.target and slot.request
-    slots = [slot for frame in frames for slot in frame.slots]
-    if all(slot.size == slot.start for slot in slots):
-        change_nothing(frames)
+    starved = list(starved_of_memory(given, pod_drafts))
+    _hold(pod_drafts[_MEMORY], starved, AdjustmentReason.MEMORY_PEAK, "the recent memory peak")
+    for draft in starved:
+        draft.target = draft.target and draft.request
+    drafts = [draft for pod_draft in pod_drafts for draft in pod_draft.containers]
+    if all(draft.size == draft.start for draft in drafts):
+        change_nothing(pod_drafts)
         return ""
-    if obstacle := _why_not_resizable(problem.pod, problem.constraints):
-        change_nothing(frames)
+    if obstacle := _why_not_resizable(given.pod, given.constraints):
+        change_nothing(pod_drafts)
         return obstacle
-    return _keep_qos_class(problem.pod, frames, slots)
+    return _keep_qos_class(given.pod, pod_drafts, drafts)
 
 
-def _hold(frame: Frame, slots: list[Slot], reason: Reason, cause: str) -> None:
-    """Leave these slots as they are. The others may have counted on them shrinking."""
-    if slots:
-        for slot in frame.sizable if frame.pod_range is not UNBOUNDED else slots:
-            slot.move(slot.start, reason, cause)
-            slot.policy = None
-        fit_totals(frame, may_shrink=False)
+def _hold(
+    pod_draft: PodDraft, drafts: list[ContainerDraft], reason: AdjustmentReason, cause: str
+) -> None:
+    """Leave these drafts as they are. The others may have counted on them shrinking."""
+    if drafts:
+        for draft in pod_draft.sizable if pod_draft.pod_range is not UNBOUNDED else drafts:
+            draft.move(draft.start, reason, cause)
+            draft.policy = None
+        fit_totals(pod_draft, may_shrink=False)
 
 
-def change_nothing(frames: list[Frame]) -> None:
-    for frame in frames:
-        for slot in frame.sizable:
-            slot.size, slot.policy = slot.start, None
+def change_nothing(pod_drafts: list[PodDraft]) -> None:
+    for pod_draft in pod_drafts:
+        for draft in pod_draft.sizable:
+            draft.size, draft.policy = draft.start, None
 
 
-def _class_of(sizes: Iterable[Size]) -> QosClass:
+def _class_of(sizes: Iterable[RequestLimit]) -> QosClass:
     distinct = set(sizes)
     if not any(request or limit for request, limit in distinct):
         return QosClass.BEST_EFFORT
@@ -158,17 +173,19 @@ def _class_of(sizes: Iterable[Size]) -> QosClass:
     return QosClass.BURSTABLE
 
 
-def change_of_class(frames: list[Frame]) -> str:
-    """Say how the slots' sizes would move the pod's QoS class, or return ""."""
-    if any(any(frame.pod_level) for frame in frames):  # Then these alone decide it.
+def change_of_class(pod_drafts: list[PodDraft]) -> str:
+    """Say how the drafts' sizes would move the pod's QoS class, or return ""."""
+    if any(any(pod_draft.pod_level) for pod_draft in pod_drafts):  # Then these alone decide it.
         return ""
-    slots = [slot for frame in frames for slot in frame.slots]
-    old, new = _class_of(slot.start for slot in slots), _class_of(slot.size for slot in slots)
+    drafts = [draft for pod_draft in pod_drafts for draft in pod_draft.containers]
+    old, new = _class_of(draft.start for draft in drafts), _class_of(draft.size for draft in drafts)
     return "" if old is new else f"the pod's QoS class would move from {old} to {new}"
 
 
 def _present_class(pod: Pod) -> QosClass:
-    return _class_of(Size.of(c.resources, name) for c in pod.containers for name in RESOURCES)
+    return _class_of(
+        RequestLimit.of(c.resources, name) for c in pod.containers for name in RESOURCES
+    )
 
 
 def _why_not_resizable(pod: Pod, constraints: Constraints) -> str:
@@ -191,32 +208,36 @@ def _why_not_resizable(pod: Pod, constraints: Constraints) -> str:
     return ""
 
 
-def _keep_qos_class(pod: Pod, frames: list[Frame], slots: list[Slot]) -> str:
-    present, proposed = _present_class(pod), _class_of(slot.size for slot in slots)
+def _keep_qos_class(pod: Pod, pod_drafts: list[PodDraft], drafts: list[ContainerDraft]) -> str:
+    present, proposed = _present_class(pod), _class_of(draft.size for draft in drafts)
     if present is proposed:
         return ""
     cause = f"the {present} QoS class"
     if present is QosClass.GUARANTEED:
-        for frame in frames:
-            uneven = [slot for slot in frame.sizable if slot.size.request != slot.size.limit]
-            _hold(frame, uneven, Reason.QOS_CLASS, cause)
-    elif proposed is QosClass.GUARANTEED and _stay_burstable(frames, cause):
+        for pod_draft in pod_drafts:
+            uneven = [
+                draft for draft in pod_draft.sizable if draft.size.request != draft.size.limit
+            ]
+            _hold(pod_draft, uneven, AdjustmentReason.QOS_CLASS, cause)
+    elif proposed is QosClass.GUARANTEED and _stay_burstable(pod_drafts, cause):
         return ""
-    if _class_of(slot.size for slot in slots) is not present:
-        change_nothing(frames)
+    if _class_of(draft.size for draft in drafts) is not present:
+        change_nothing(pod_drafts)
     return f"a resize cannot turn a {present} pod into a {proposed} one"
 
 
-def _stay_burstable(frames: list[Frame], cause: str) -> bool:
+def _stay_burstable(pod_drafts: list[PodDraft], cause: str) -> bool:
     """Leave one request just under its limit, if the LimitRanges allow that of any."""
-    for frame in frames:
-        for slot in frame.sizable:
-            if slot.policy and slot.request > 1 and slot.start.request != slot.start.limit:
-                equal, just_under = slot.size, math.ceil(slot.request) - 1
-                slot.size = Size(just_under, equal.limit)
-                allowed, slot.size = frame.violation() is None, equal
+    for pod_draft in pod_drafts:
+        for draft in pod_draft.sizable:
+            if draft.policy and draft.request > 1 and draft.start.request != draft.start.limit:
+                equal, just_under = draft.size, math.ceil(draft.request) - 1
+                draft.size = RequestLimit(just_under, equal.limit)
+                allowed, draft.size = pod_draft.violation() is None, equal
                 if allowed:
-                    slot.move(Size(just_under, equal.limit), Reason.QOS_CLASS, cause)
-                    slot.target = slot.target and just_under
+                    draft.move(
+                        RequestLimit(just_under, equal.limit), AdjustmentReason.QOS_CLASS, cause
+                    )
+                    draft.target = draft.target and just_under
                     return True
     return False

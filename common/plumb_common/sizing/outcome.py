@@ -1,4 +1,4 @@
-"""Turns finished slots into the result."""
+"""Turns finished drafts into the result."""
 
 import math
 from collections.abc import Mapping
@@ -7,45 +7,50 @@ from fractions import Fraction
 from plumb_common.objects.meta import EMPTY
 from plumb_common.objects.pod import Resources
 from plumb_common.quantity import Amount
-from plumb_common.sizing.frame import Frame
-from plumb_common.sizing.result import Adjustment, ContainerSizing, Reason
-from plumb_common.sizing.slot import Slot
+from plumb_common.settings import LimitRule
+from plumb_common.sizing.container_draft import ContainerDraft, RequestLimit
+from plumb_common.sizing.pod_draft import PodDraft
+from plumb_common.sizing.result import Adjustment, AdjustmentReason, ContainerSizing
 
 # Nodes' and quotas' room moves with every neighbour; this close to such a cap is as good as at it.
 NEAR_CAP = Fraction(95, 100)
 
 
-def settle_targets(frames: list[Frame]) -> None:
+def settle_targets(pod_drafts: list[PodDraft]) -> None:
     """Bring the targets up to date with what fitting the totals did to the requests.
 
     A bound that the target was pushed towards moves along by the same factor. A cap that shifts a
     little then leaves the running pods within their bounds.
     """
-    for frame in frames:
-        for slot in frame.sizable:
-            aimed, target = slot.target, slot.request
-            if not aimed or aimed == target:
+    for pod_draft in pod_drafts:
+        for draft in pod_draft.sizable:
+            uncapped, target = draft.target, draft.request
+            if not uncapped or uncapped == target:
                 continue
-            slot.target = target
-            if slot.lower_bound is not None and target < aimed:
-                slot.lower_bound = min(slot.lower_bound, aimed) * target // aimed
-                if any(step.reason is Reason.CAPACITY for step in slot.adjustments):
-                    slot.lower_bound = min(slot.lower_bound, math.floor(target * NEAR_CAP))
-            if slot.upper_bound is not None and target > aimed:
-                upper = max(slot.upper_bound, aimed)
-                slot.upper_bound = math.ceil(Fraction(upper * target) / aimed)
+            draft.target = target
+            if draft.lower_bound is not None and target < uncapped:
+                draft.lower_bound = min(draft.lower_bound, uncapped) * target // uncapped
+                if any(step.reason is AdjustmentReason.CAPACITY for step in draft.adjustments):
+                    draft.lower_bound = min(draft.lower_bound, math.floor(target * NEAR_CAP))
+            if draft.upper_bound is not None and target > uncapped:
+                upper = max(draft.upper_bound, uncapped)
+                draft.upper_bound = math.ceil(Fraction(upper * target) / uncapped)
 
 
 def container_sizings(
-    frames: list[Frame], bases: Mapping[str, Resources] = EMPTY
+    pod_drafts: list[PodDraft], bases: Mapping[str, Resources] = EMPTY, *, was_capped: bool = False
 ) -> tuple[ContainerSizing, ...]:
-    """Lay the released slots over `bases`, by default over the pod's own resources."""
-    by_container = zip(*[frame.sizable for frame in frames], strict=True)
-    return tuple([_container_sizing(slots, bases) for slots in by_container])
+    """Lay the adjustable drafts over `bases`, by default over the pod's own resources."""
+    by_container = zip(*[pod_draft.sizable for pod_draft in pod_drafts], strict=True)
+    return tuple(
+        [_container_sizing(drafts, bases, was_capped=was_capped) for drafts in by_container]
+    )
 
 
-def _container_sizing(slots: tuple[Slot, ...], bases: Mapping[str, Resources]) -> ContainerSizing:
-    container = slots[0].container
+def _container_sizing(
+    drafts: tuple[ContainerDraft, ...], bases: Mapping[str, Resources], *, was_capped: bool
+) -> ContainerSizing:
+    container = drafts[0].container
     base = bases.get(container.name, container.resources)
     requests, limits = dict(base.requests), dict(base.limits)
     requests_set: tuple[str, ...] = ()
@@ -55,22 +60,22 @@ def _container_sizing(slots: tuple[Slot, ...], bases: Mapping[str, Resources]) -
     upper_bounds: dict[str, Amount] = {}
     adjustments: tuple[Adjustment, ...] = ()
     limit_bounds = EMPTY
-    for slot in slots:
-        name, target, (request, limit) = slot.resource, slot.target, slot.size
-        adjustments += slot.adjustments
+    for draft in drafts:
+        name, target, (request, limit) = draft.resource, draft.target, draft.size
+        adjustments += draft.adjustments
         if target:
             targets[name] = target
-            if slot.lower_bound is not None:
-                lower_bounds[name] = min(slot.lower_bound, target)
-            if slot.upper_bound is not None:
-                upper_bounds[name] = max(slot.upper_bound, target)
-            if slot.limit_bounds and limit:
-                limit_bounds = {**limit_bounds, name: _around(limit, *slot.limit_bounds)}
-        if slot.policy is None or request is None:
+            if draft.lower_bound is not None:
+                lower_bounds[name] = min(draft.lower_bound, target)
+            if draft.upper_bound is not None:
+                upper_bounds[name] = max(draft.upper_bound, target)
+            if draft.limit_bounds and limit:
+                limit_bounds = {**limit_bounds, name: _around(limit, *draft.limit_bounds)}
+        if draft.policy is None or request is None:
             continue
         requests[name] = request
         requests_set += (name,)
-        if limit is not None and (slot.curve or limit != limits.get(name, limit)):
+        if limit is not None and (draft.curve or limit != limits.get(name, limit)):
             limits[name] = limit
             limits_set += (name,)
     return ContainerSizing(
@@ -83,7 +88,32 @@ def _container_sizing(slots: tuple[Slot, ...], bases: Mapping[str, Resources]) -
         upper_bounds,
         adjustments,
         limit_bounds,
+        tuple(
+            [d.resource for d in drafts if d.target and _has_wrong_limit(d, was_capped=was_capped)]
+        ),
     )
+
+
+def _has_wrong_limit(draft: ContainerDraft, *, was_capped: bool) -> bool:
+    """Whether the present limit breaks a setting or was capped, and the new size mends that.
+
+    The template's own ratio is no setting: a later webhook or a past peak may depart from it.
+    """
+    request, limit = RequestLimit.of(draft.container.resources, draft.resource)
+    new, curve = draft.size.limit, draft.curve
+    if not (request and limit and new) or draft.limit_bounds:
+        return False
+    if curve and new <= curve.most < limit:  # above the ceiling
+        return True
+    if curve and curve.rule is LimitRule.NEVER_LOWER and limit < curve.over <= new:  # as declared
+        return True
+    right = curve.at(request) if curve else new
+    exact = (curve and curve.rule is LimitRule.RATIO) or (was_capped and limit < right)
+    return bool(exact) and not (_is_near(limit, new) or _is_near(limit, right))
+
+
+def _is_near(limit: Amount, other: Amount) -> bool:
+    return limit * 9 <= other * 10 <= limit * 11
 
 
 def _around(limit: Amount, lower: Amount, upper: Amount) -> tuple[Amount, Amount, Amount]:

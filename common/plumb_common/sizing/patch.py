@@ -11,7 +11,7 @@ from plumb_common.objects.pod import Pod, Role
 from plumb_common.objects.pod_wire import annotation_bytes
 from plumb_common.quantity import format_amount
 from plumb_common.sizing import annotations
-from plumb_common.sizing.result import Adjustment, ContainerSizing, Reason, Sizing
+from plumb_common.sizing.result import Adjustment, AdjustmentReason, ContainerSizing, Sizing
 
 Operation: TypeAlias = dict[str, Any]
 
@@ -19,9 +19,9 @@ _escape = lru_cache(maxsize=256)(jsonpointer.escape)
 _ANNOTATIONS = "/metadata/annotations"
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _NOTES = {
-    Reason.MIN_ALLOWED: "capped to minAllowed",
-    Reason.MAX_ALLOWED: "capped to maxAllowed",
-    Reason.CONTAINER_LIMIT: "capped to container limit",
+    AdjustmentReason.MIN_ALLOWED: "capped to minAllowed",
+    AdjustmentReason.MAX_ALLOWED: "capped to maxAllowed",
+    AdjustmentReason.CONTAINER_LIMIT: "capped to container limit",
 }
 
 
@@ -116,9 +116,9 @@ def _note(step: Adjustment) -> str:
         return ""
     if step.reason in _NOTES:
         return f"{step.resource} {_NOTES[step.reason]}"
-    if step.reason is Reason.LIMIT_RANGE:
+    if step.reason is AdjustmentReason.LIMIT_RANGE:
         bound = "Min" if step.after > step.before else "Max"
         return f"{step.resource} capped to fit {bound} in container LimitRange"
-    if step.reason in (Reason.CAPACITY, Reason.POD_RESOURCES):
+    if step.reason in (AdjustmentReason.CAPACITY, AdjustmentReason.POD_RESOURCES):
         return f"{step.resource} capped by {step.cause}"
     return ""

@@ -11,12 +11,12 @@ from plumb_common.quantity import Amount, Amounts, describe_amount
 
 class Purpose(StrEnum):
     ADMISSION = "admission"  # a new pod, with its startup boost
-    REPLACEMENT = "replacement"  # what ADMISSION would give this running pod's successor, unboosted
+    REPLACEMENT = "replacement"  # what this pod would get as a new one, once any boost has ended
     RESIZE = "resize"  # the legal in-place change
     UNBOOST = "unboost"  # the in-place change that ends the named containers' boost
 
 
-class Reason(StrEnum):
+class AdjustmentReason(StrEnum):
     """The kind of an adjustment, spelled as a condition's reason."""
 
     MIN_ALLOWED = "MinAllowed"
@@ -43,14 +43,14 @@ class Adjustment(Record):
     side: Side
     before: Amount
     after: Amount
-    reason: Reason
+    reason: AdjustmentReason
     cause: str  # as the user wrote it: "maxAllowed", "LimitRange defaults", a node, a quota
     overrides: str = ""  # "minAllowed" or "maxAllowed", if this step had to break that
 
     def __str__(self) -> str:
         before, after = (describe_amount(self.resource, x) for x in (self.before, self.after))
         subject = f"{self.container}: {self.resource} {self.side.removesuffix('s')}"
-        if self.reason is Reason.HPA:
+        if self.reason is AdjustmentReason.HPA:
             return f"{subject} of {before} is not applied, since {self.cause} scales on it"
         verb = "raised" if self.after > self.before else "capped"
         despite = f", despite {self.overrides}" if self.overrides else ""
@@ -71,6 +71,8 @@ class ContainerSizing(Record):
     adjustments: tuple[Adjustment, ...] = ()
     # The lower bound, target and upper bound of each limit that is recommended in its own right.
     limit_bounds: Mapping[str, tuple[Amount, Amount, Amount]] = EMPTY
+    # The resources whose present limit breaks a limit policy or ceiling.
+    wrong_limits: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -114,3 +116,10 @@ class Sizing(Record):
 
     def container(self, name: str) -> ContainerSizing | None:
         return next((container for container in self.containers if container.name == name), None)
+
+
+class Prediction(Record):
+    """What the webhook would make of a pod's replacement."""
+
+    totals: Resources  # as it is admitted, with its startup boost
+    sizing: Sizing  # once the boost has ended

@@ -1,27 +1,29 @@
 """The one sizing function. `docs/sizing.md` lists its steps."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from plumb_common.capacity.pod_totals import defaulted
 from plumb_common.kubelet.boosts import UNBOOSTED
 from plumb_common.model import Autoscaler, UpdateMode
-from plumb_common.objects.pod import Pod
+from plumb_common.objects.pod import Pod, Resources
 from plumb_common.objects.workload import is_built_in
+from plumb_common.quantity import RESOURCES
 from plumb_common.settings import ResolvedSettings
 from plumb_common.sizing import annotations, in_place
 from plumb_common.sizing.boost import boost_cpu
 from plumb_common.sizing.constraints import Constraints
+from plumb_common.sizing.container_draft import RequestLimit
 from plumb_common.sizing.declared import (
     declared_pod_resources,
-    declared_resources,
     sizable_containers,
 )
-from plumb_common.sizing.frame import Frame
 from plumb_common.sizing.outcome import container_sizings, settle_targets
-from plumb_common.sizing.result import ContainerSizing, Purpose, Sizing
-from plumb_common.sizing.steady import Problem, steady_frames
+from plumb_common.sizing.pod_draft import PodDraft
+from plumb_common.sizing.result import AdjustmentReason, ContainerSizing, Purpose, Sizing
+from plumb_common.sizing.steady import SizingInput, draft_of, steady_drafts
+from plumb_common.sizing.totals import fit_totals
+from plumb_common.workloads.template import defaulted, size_to_start_from
 
 
 def size_pod(
@@ -51,95 +53,141 @@ def size_pod(
         entries = autoscaler.recommendation_for(pod, successor=purpose is Purpose.REPLACEMENT)
     defaults = constraints.limit_rules.defaults
     as_given = {c.name: defaulted(c.resources, defaults) for c in pod.containers}
-    problem = Problem(
+    given = SizingInput(
         pod, autoscaler, settings, constraints, entries, sizable, as_given, pod.pod_resources
     )
     # A reinvoked webhook meets its own work, and must not build on that.
     patched = annotations.UPDATES in pod.annotations
     if at_admission and not (patched and annotations.boosted_containers(pod)):
-        sizing = _admission(problem)
+        sizing = _admission(given)
         if not (patched and sizing.changed):
             return sizing
-    problem.declared = {c.name: declared_resources(pod, c, constraints) for c in pod.containers}
-    problem.pod_level = declared_pod_resources(pod, constraints.template)
+    given.declared = size_to_start_from(pod, constraints.template, defaults)
+    given.pod_level = declared_pod_resources(pod, constraints.template)
     if at_admission:
-        return _admission(problem)
+        return _admission(given)
     if purpose is Purpose.REPLACEMENT:
-        return _replacement(problem)
-    return _in_place(problem, unboost if purpose is Purpose.UNBOOST else None)
+        return _replacement(given)
+    return _in_place(given, unboost if purpose is Purpose.UNBOOST else None)
 
 
-def _gated(problem: Problem, frames: list[Frame]) -> Sizing | None:
+def resize_exactly(
+    pod: Pod,
+    autoscaler: Autoscaler,
+    settings: ResolvedSettings,
+    constraints: Constraints,
+    size: Mapping[str, Resources],
+) -> Sizing:
+    """Return the resize that comes nearest to `size` and that the API server accepts."""
+    defaults = constraints.limit_rules.defaults
+    present = {c.name: defaulted(c.resources, defaults) for c in pod.containers}
+    sizable = [c for c in pod.long_running_containers if c.name in size]
+    constraints = replace(constraints, caps=())
+    given = SizingInput(
+        pod, autoscaler, settings, constraints, None, sizable, present, pod.pod_resources
+    )
+    pod_drafts = [draft_of(given, resource) for resource in RESOURCES]
+    for pod_draft in pod_drafts:
+        for draft in pod_draft.sizable:
+            wanted = RequestLimit.of(size[draft.container.name], draft.resource)
+            if wanted.request and wanted != draft.start:
+                draft.size, draft.policy = wanted, autoscaler.policy_for(draft.container.name)
+                draft.target = wanted.request
+        fit_totals(pod_draft, may_shrink=False)
+    given.declared = size_to_start_from(pod, constraints.template, defaults)
+    return _as_a_resize(given, pod_drafts)
+
+
+def _refused_by_katalyst(given: SizingInput, pod_drafts: list[PodDraft]) -> Sizing | None:
     """Katalyst's API leaves a pod as it is, where a VPA would go as far as it can."""
-    if problem.autoscaler.katalyst is None or not problem.entries:
+    if given.autoscaler.katalyst is None or not given.entries:
         return None
-    why = next((frame.illegal for frame in frames if frame.illegal), "")
-    if why := why or in_place.change_of_class(frames) or _refusal(frames):
-        return Sizing(tuple(ContainerSizing(c, c.resources) for c in problem.sizable), refusal=why)
+    why = next((pod_draft.illegal for pod_draft in pod_drafts if pod_draft.illegal), "")
+    if why := why or in_place.change_of_class(pod_drafts) or _refusal(pod_drafts):
+        return Sizing(tuple(ContainerSizing(c, c.resources) for c in given.sizable), refusal=why)
     return None
 
 
-def _admission(problem: Problem) -> Sizing:
-    frames = steady_frames(problem)
-    if unchanged := _gated(problem, frames):
+def _admission(given: SizingInput) -> Sizing:
+    pod_drafts = steady_drafts(given)
+    if unchanged := _refused_by_katalyst(given, pod_drafts):
         return unchanged
-    settle_targets(frames)
+    settle_targets(pod_drafts)
     written = {
-        annotations.boost_annotation(name): annotations.format_resources(problem.declared[name])
-        for name in boost_cpu(problem, frames[0])
+        annotations.boost_annotation(name): annotations.format_resources(given.declared[name])
+        for name in boost_cpu(given, pod_drafts[0])
     }
-    containers = container_sizings(frames)
-    return Sizing(containers, written | _remember_declared(problem, containers))
+    containers = container_sizings(pod_drafts)
+    return Sizing(
+        containers, written | _remember_declared(given, containers) | _note_capped(containers)
+    )
 
 
-def _replacement(problem: Problem) -> Sizing:
-    frames = steady_frames(problem)
-    if unchanged := _gated(problem, frames):
+def _replacement(given: SizingInput) -> Sizing:
+    pod_drafts = steady_drafts(given)
+    if unchanged := _refused_by_katalyst(given, pod_drafts):
         return unchanged
-    settle_targets(frames)
-    refusal = _refusal(frames)
-    for slot in in_place.starved_of_memory(problem, frames):
-        refusal = f"container {slot.container.name} would get a memory limit below the recent peak"
-    return Sizing(container_sizings(frames, bases=problem.declared), refusal=refusal)
+    settle_targets(pod_drafts)
+    refusal = _refusal(pod_drafts)
+    for draft in in_place.starved_of_memory(given, pod_drafts):
+        refusal = f"container {draft.container.name} would get a memory limit below the recent peak"
+    was_capped = annotations.LIMIT_CAPPED in given.pod.annotations
+    containers = container_sizings(pod_drafts, given.declared, was_capped=was_capped)
+    return Sizing(containers, refusal=refusal)
 
 
-def _in_place(problem: Problem, unboost: Collection[str] | None) -> Sizing:
-    declared = problem.declared
-    problem.declared = in_place.reachable_starts(problem)
+def _in_place(given: SizingInput, unboost: Collection[str] | None) -> Sizing:
+    declared = given.declared
+    given.declared = in_place.reachable_starts(given)
     if unboost is not None:
-        wanted = {*unboost, *(container.name for container in problem.sizable)}
-        problem.sizable = [c for c in problem.pod.long_running_containers if c.name in wanted]
-    frames = steady_frames(problem)
-    if unchanged := _gated(problem, frames):
+        wanted = {*unboost, *(container.name for container in given.sizable)}
+        given.sizable = [c for c in given.pod.long_running_containers if c.name in wanted]
+    pod_drafts = steady_drafts(given)
+    if unchanged := _refused_by_katalyst(given, pod_drafts):
         return unchanged
-    in_place.start_from_present(problem, frames, unboost)
-    settle_targets(frames)
+    in_place.start_from_present(given, pod_drafts, unboost)
+    settle_targets(pod_drafts)
+    given.declared = declared
     # The kubelet could refuse a lower limit, and with it the end of the boost.
-    unboosting = "" if unboost is None else "the end of the startup boost"
-    if cause := problem.constraints.memory_limits_stay or unboosting:
-        in_place.keep_memory_limits(problem.pod, frames, cause)
-    needs_recreation = in_place.hold_to_resize_rules(problem, frames)
-    refusal = _refusal(frames)
+    return _as_a_resize(
+        given, pod_drafts, "" if unboost is None else "the end of the startup boost"
+    )
+
+
+def _as_a_resize(given: SizingInput, pod_drafts: list[PodDraft], unboosting: str = "") -> Sizing:
+    if cause := given.constraints.memory_limits_stay or unboosting:
+        in_place.keep_memory_limits(given.pod, pod_drafts, cause)
+    needs_recreation = in_place.hold_to_resize_rules(given, pod_drafts)
+    refusal = _refusal(pod_drafts)
     if refusal:
-        in_place.change_nothing(frames)
-    containers = container_sizings(frames)
-    problem.declared = declared
-    written = _remember_declared(problem, containers) | ({UNBOOSTED: "true"} if unboosting else {})
+        in_place.change_nothing(pod_drafts)
+    was_capped = annotations.LIMIT_CAPPED in given.pod.annotations
+    containers = container_sizings(pod_drafts, was_capped=was_capped)
+    written = _remember_declared(given, containers) | _note_capped(containers)
+    written |= {UNBOOSTED: "true"} if unboosting else {}
     return Sizing(containers, written, refusal, needs_recreation)
 
 
-def _refusal(frames: list[Frame]) -> str:
-    for frame in frames:
-        if violation := frame.violation():
-            return f"the pod's {frame.resource} would not be within {violation.cause}"
+def _refusal(pod_drafts: list[PodDraft]) -> str:
+    for pod_draft in pod_drafts:
+        if violation := pod_draft.violation():
+            return f"the pod's {pod_draft.resource} would not be within {violation.cause}"
     return ""
 
 
-def _remember_declared(problem: Problem, containers: tuple[ContainerSizing, ...]) -> dict[str, str]:
-    owner = problem.pod.owner
+def _note_capped(containers: tuple[ContainerSizing, ...]) -> dict[str, str]:
+    steps = (step for each in containers if each.changed for step in each.adjustments)
+    capped = any(s.reason is AdjustmentReason.CAPACITY and s.side == "limits" for s in steps)
+    return {annotations.LIMIT_CAPPED: "true"} if capped else {}
+
+
+def _remember_declared(
+    given: SizingInput, containers: tuple[ContainerSizing, ...]
+) -> dict[str, str]:
+    owner = given.pod.owner
     if owner is None or is_built_in(owner.kind, owner.api_version):
         return {}
     if not any(container.changed for container in containers):
         return {}
-    declared = {c.name: problem.declared[c.name] for c in problem.pod.long_running_containers}
+    declared = {c.name: given.declared[c.name] for c in given.pod.long_running_containers}
     return {annotations.DECLARED_RESOURCES: annotations.format_declared_resources(declared)}

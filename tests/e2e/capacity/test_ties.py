@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from plumb_common.capacity.nodes.topology import HOSTNAME
 from plumb_common.capacity.pod_totals import pod_totals
-from plumb_common.capacity.room import Reservations
-from plumb_common.capacity.topology import HOSTNAME
+from plumb_common.capacity.result import Reservations
 from plumb_common.objects.pod_wire import PODS
 from plumb_sandbox import Node, eventually
 from tests.support import cluster, manifests

@@ -129,6 +129,12 @@ async def set_up(sandbox):
             katalyst.history(NAMESPACE, "deleted"),
         ),
     )
+    # An eviction under a kvpa makes the updater store its state there.
+    await cluster.deploy(
+        api, katalyst.enabled(deployment(NAMESPACE, "relayed", replicas=2, **_SMALL))
+    )
+    relayed = await api.create(katalyst.kvpa(NAMESPACE, "relayed", strategy="Recreate"))
+    await api.create(katalyst.vparec(relayed, "20m"))
     return dict(await asyncio.gather(*(deploy(n, *spec) for n, spec in workloads.items())))
 
 

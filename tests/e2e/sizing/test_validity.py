@@ -9,7 +9,7 @@ import pytest
 from plumb_common.objects.pod_wire import PODS
 from plumb_common.sizing.annotations import boosted_containers
 from plumb_common.sizing.patch import resource_patch
-from plumb_common.sizing.result import Purpose, Reason
+from plumb_common.sizing.result import AdjustmentReason, Purpose
 from plumb_sandbox import ApiError, eventually
 from tests.support import manifests, odd_pods, records
 from tests.support.cluster import resources_of
@@ -47,7 +47,7 @@ async def read_quotas(api, context, namespace):
         lambda found: all(quota["status"].get("used") for quota in found),
     )
     for quota in quotas:
-        context.fit.quotas.put(records.decoded(context.fit.quotas.kind, quota))
+        context.capacity.quotas.put(records.decoded(context.capacity.quotas.kind, quota))
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,12 @@ async def test_a_pod_that_is_accepted_unpatched_is_accepted_patched(api, sizer, 
     await in_each(namespaces, admit)
     assert not failures
     assert seen["changed"] > 5 * NAMESPACES
-    bounds = Reason.LIMIT_RANGE, Reason.POD_LIMIT_RANGE, Reason.POD_RESOURCES, Reason.CAPACITY
+    bounds = (
+        AdjustmentReason.LIMIT_RANGE,
+        AdjustmentReason.POD_LIMIT_RANGE,
+        AdjustmentReason.POD_RESOURCES,
+        AdjustmentReason.CAPACITY,
+    )
     assert all(seen[reason] for reason in bounds), seen
 
 

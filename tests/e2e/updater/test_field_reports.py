@@ -285,6 +285,21 @@ async def test_N31_pods_grow_although_no_successor_fits_beside_its_predecessor(s
     assert stage.fewest_ready == 2
 
 
+@pytest.mark.parametrize("mode", ["Recreate", IPOR])
+@concurrent
+async def test_a_larger_release_rolls_out_in_a_quota_that_grown_pods_fill(stage, mode):
+    hard = {"hard": {"requests.cpu": "1"}}
+    await stage.api.create(manifest("v1", "ResourceQuota", stage.namespace, "team", spec=hard))
+    await stage.autoscale("2", mode=mode)
+    await stage.deploy_through_webhook()
+    await stage.sized("300m", "300m", "300m")
+    await stage.adopt(3)
+    release = {"spec": {"template": {"spec": {"containers": [container(requests="200m/100Mi")]}}}}
+    await stage.api.patch("Deployment", "app", stage.namespace, release)
+    await stage.until(lambda: stage.evicted == sum(map(cluster.is_ready, stage.pods)) == 3)
+    assert stage.fewest_ready >= 2
+
+
 @concurrent
 async def test_N55_an_oom_costs_one_eviction_and_the_replacement_has_more_memory(stage):
     await stage.deploy(replicas=2, requests="100m/1Gi", limits="/1Gi")

@@ -1,6 +1,6 @@
 import pytest
 
-from plumb_common.capacity.groups import template_among
+from plumb_common.capacity.node_groups.groups import template_among
 from plumb_common.objects.node import NODES
 from plumb_common.objects.scaler_status import SCALER_STATUS, ScaledGroup
 from plumb_sandbox import Node
@@ -32,9 +32,9 @@ def read(text):
 
 
 def headroom(world, name, now=NOW):
-    survey = world.fit.supply.survey(now)
-    group = survey.groups[name]
-    return survey.headroom(group, template_among(group.nodes))
+    sizes = world.capacity.node_groups.sizes(now)
+    group = sizes.groups[name]
+    return sizes.headroom(group, template_among(group.nodes))
 
 
 def test_both_forms_of_the_status_read_alike():
@@ -84,7 +84,7 @@ def test_pools_join_groups_only_without_doubt(groups, maxima):
     for pool in ("web", "web-large", "db"):
         world.node(pool, pool=pool)
     world.status(groups)
-    found = world.fit.supply.survey(NOW).groups.values()
+    found = world.capacity.node_groups.sizes(NOW).groups.values()
     assert {g.name: g.scaled.max_size for g in found if g.nodes and g.scaled} == maxima
 
 
@@ -93,7 +93,7 @@ def test_a_group_counts_at_its_target_until_the_status_goes_stale():
     world.node("a", "8/16Gi", labels={"team": "web"})
     world.node("stray", "4/8Gi")
     world.status({"web": (3, 10, 5), "empty": (0, 3, 0)})
-    assert world.fit.supply.survey(NOW).left == {"cpu": 56}
+    assert world.capacity.node_groups.sizes(NOW).left == {"cpu": 56}
     assert headroom(world, "web") == (5, "its maximum size")
     assert headroom(world, "web", NOW + 3600) == (11, "--cores-total")
 
@@ -123,5 +123,5 @@ def test_a_karpenter_pool_is_bounded_by_its_limits():
         "spec": {"limits": {"cpu": 30, "memory": "1Ti"}},
         "status": {"resources": {"cpu": "8", "memory": "16Gi"}},
     }
-    world.put(world.fit.supply.node_pools, node_pool)
+    world.put(world.capacity.node_groups.node_pools, node_pool)
     assert headroom(world, "general") == (2, "its NodePool's cpu limit")

@@ -1,7 +1,7 @@
 import pytest
 
 from plumb_common.capacity.flags import CapacityFlags
-from plumb_common.capacity.limits import (
+from plumb_common.capacity.node_groups.limits import (
     GPU,
     GroupSize,
     LimitError,

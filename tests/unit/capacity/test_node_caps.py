@@ -41,7 +41,7 @@ def test_N31_a_target_beyond_every_node_is_capped_and_the_cap_named(world):
     recommendation = {"app": ContainerRecommendation({"memory": 9 * GI})}
     autoscaler = Autoscaler(VPA, NAMESPACE, "app", None, recommendation=recommendation)
     cap = Cap("memory", "requests", 7_700_000_000, "the size of node group workers")
-    assert cap in world.fit.caps_for(records.pod(), autoscaler)
+    assert cap in world.capacity.caps_for(records.pod(), autoscaler)
 
 
 def test_N31_an_oversized_pending_pod_is_capped_too(world):
@@ -173,8 +173,22 @@ def test_cached_answers_equal_fresh_ones(events):
         if size:
             live.node(name, size, labels={"zone": zone}, ready=ready)
         else:
-            live.fit.nodes.remove("", name)
+            live.capacity.nodes.remove("", name)
         fresh = World()
-        for node in live.fit.nodes:
-            fresh.fit.nodes.put(node)
+        for node in live.capacity.nodes:
+            fresh.capacity.nodes.put(node)
         assert live.caps(pod) == fresh.caps(pod)
+
+
+def test_a_daemon_set_event_that_changes_no_size_walks_no_nodes(world, monkeypatch):
+    daemons = replace(world.workload("agent", kind="DaemonSet"), replicas=50)
+    world.cluster.workloads["DaemonSet"].put(daemons)
+    pods = [world.start(daemons, node=world.node(f"n{n}").name) for n in range(50)]
+    arriving = world.arriving(world.workload())
+    world.caps(arriving)
+    index, visited = world.capacity.index, []
+    overhead = index.overhead
+    monkeypatch.setattr(index, "overhead", lambda *args: visited.append(args) or overhead(*args))
+    world.update(pods[0], deleting=True)
+    world.caps(arriving)
+    assert len(visited) <= 1

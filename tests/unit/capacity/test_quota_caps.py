@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -5,10 +6,11 @@ from msgspec.structs import replace
 
 from plumb_common.capacity.cap import Cap
 from plumb_common.capacity.pod_totals import pod_totals
-from plumb_common.capacity.quota_ledger import SUCCESSOR_WAITS
+from plumb_common.capacity.quota.share import SUCCESSOR_WAITS
 from plumb_common.model import Autoscaler
 from plumb_common.objects.meta import OwnerReference
 from plumb_common.objects.pod import Phase
+from plumb_common.objects.updater_state import UPDATER_STATE, EvictedPod, StoredState
 from plumb_common.objects.vpa import VPA
 from plumb_common.quantity import GI
 from tests.support.capacity import NAMESPACE, World
@@ -122,8 +124,13 @@ def test_only_the_successor_of_a_marked_pod_counts_on_its_room(world):
     workload = world.workload(replicas=3)
     pod, other, _ = (world.start(workload, "250m") for _ in range(3))
 
-    def offered():
-        return cpu_cap(world, world.arriving(workload))
+    def offered(*evicted):
+        state = msgspec.json.encode(StoredState(1, "", evicted=evicted)).decode()
+        autoscaler = Autoscaler(
+            VPA, NAMESPACE, "app", workload.ref, annotations={UPDATER_STATE: state}
+        )
+        caps = world.capacity.caps_for(world.arriving(workload), autoscaler)
+        return min(cap.amount for cap in caps)
 
     pod = world.update(pod, annotations={SUCCESSOR_WAITS: "now"})
     assert offered() == 300  # The cache has yet to show the eviction.
@@ -133,7 +140,10 @@ def test_only_the_successor_of_a_marked_pod_counts_on_its_room(world):
     world.update(pod, deleting=True)
     assert offered() == 300
     world.delete(pod)
-    assert offered() == 300  # The quota's status has yet to show that it is gone.
+    gone = EvictedPod(
+        pod.uid, 0, workload.kind, workload.name, "", True, True, {}, (250, 0, 0, 0), 3, 0, ()
+    )
+    assert offered(gone) == 300  # The quota's status has yet to show that it is gone.
     world.start(workload, "300m")
     world.update(other, deleting=True)
     assert offered() == 200
@@ -168,13 +178,13 @@ def test_workloads_grow_into_a_shared_quota_and_come_to_rest(specs, slack):
         assert size >= cpu_of(pod)
         if size == cpu_of(pod) or not (room := world.room(pod, f"{size}m")):
             return pod
-        if room.successor_waits:
+        if room.waits_for_quota:
             pod = world.update(pod, annotations={SUCCESSOR_WAITS: "now"})
         world.update(pod, deleting=True)
         if workload.kind == "StatefulSet":
             world.delete(pod)
         size = min(wanted, cpu_cap(world, world.arriving(workload)))
-        if room.successor_waits:
+        if room.waits_for_quota:
             world.delete(pod)
         assert cpu_of(pod) < size <= free()
         successor = world.start(workload, f"{size}m")
@@ -195,7 +205,7 @@ def test_a_deployments_pods_are_its_own_across_replica_sets(world):
         world.cluster.workloads["ReplicaSet"].put(replica_set)
     world.start(old, "1")
     autoscaler = Autoscaler(VPA, NAMESPACE, "app", deployment.ref)
-    assert [cap.amount for cap in world.fit.caps_for(world.start(new), autoscaler)] == [1000]
+    assert [cap.amount for cap in world.capacity.caps_for(world.start(new), autoscaler)] == [1000]
 
 
 def test_a_new_daemon_sets_first_pod_leaves_room_for_every_node(world):

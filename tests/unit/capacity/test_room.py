@@ -1,6 +1,6 @@
 import pytest
 
-from plumb_common.capacity.room import Reservations
+from plumb_common.capacity.result import Reservations
 from plumb_common.objects.pod import ContainerStatus, Phase, ResizeCondition
 from tests.support import records
 from tests.support.capacity import NOW, World
@@ -140,15 +140,15 @@ def test_a_successor_that_does_not_fit_beside_its_predecessor_waits():
     world, (pod, _) = full_pool()
     world.quota({"cpu": "6500m"})
     room = world.room(pod, "1500m")
-    assert (bool(room), room.successor_waits) == (True, True)
-    assert not world.room(pod, "500m").successor_waits
+    assert (bool(room), room.waits_for_quota) == (True, True)
+    assert not world.room(pod, "500m").waits_for_quota
 
 
 def karpenter_pool(**fields):
     """One full node of a NodePool, and the pod on it."""
     world = World()
     world.node("a", labels={"karpenter.sh/nodepool": "general"})
-    world.put(world.fit.supply.node_pools, {"metadata": {"name": "general"}} | fields)
+    world.put(world.capacity.node_groups.node_pools, {"metadata": {"name": "general"}} | fields)
     world.start(world.workload("other", requests="3"), node="a")
     return world, world.start(world.workload(), "1", node="a")
 
@@ -172,12 +172,12 @@ def karpenter_pool(**fields):
 def test_a_node_pool_is_room_only_if_karpenter_would_launch_a_node_for_the_pod(fields, obstacle):
     world, pod = karpenter_pool(**fields)
     assert world.room(pod, "2").reason.rpartition("is held by ")[2] == obstacle
-    assert world.fit.node_may_come(world.start(world.workload(), "2"), NOW) == (not obstacle)
+    assert world.capacity.node_may_come(world.start(world.workload(), "2"), NOW) == (not obstacle)
 
 
 def test_a_pending_pod_waits_for_the_node_that_a_static_pool_lacks():
     world, _ = karpenter_pool(spec={"replicas": 2})
-    assert world.fit.node_may_come(world.start(world.workload(), "2"), NOW)
+    assert world.capacity.node_may_come(world.start(world.workload(), "2"), NOW)
 
 
 def with_fargate():
@@ -197,7 +197,7 @@ def test_a_fargate_pod_is_bounded_by_what_fargate_offers_and_not_by_todays_nodes
         assert world.ceiling(pod) == records.resources("16/122624Mi").requests
     assert world.room(running, "8/32Gi")
     assert world.room(running, "17/32Gi").reason.startswith("Fargate offers no node for 17 CPU")
-    assert not world.fit.is_crowded_out(world.start(workload, "8/32Gi"))
+    assert not world.capacity.fits_only_as_declared(world.start(workload, "8/32Gi"))
 
 
 def test_a_fargate_node_is_no_room_for_a_pod_that_tolerates_everything():

@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from plumb_common.capacity.room import Reservations
-from plumb_common.capacity.topology import HOSTNAME
+from plumb_common.capacity.nodes.topology import HOSTNAME
+from plumb_common.capacity.result import Reservations
 from plumb_common.objects.namespace import Namespace
 from plumb_common.objects.pod import Phase
-from plumb_common.objects.ties import NO_TIES
+from plumb_common.objects.scheduling import UNCONSTRAINED
 from tests.support import records
 from tests.support.capacity import NAMESPACE, World
 from tests.support.ties import ZONE, apart, beside, mounting, spread, volume
@@ -111,7 +111,7 @@ def test_a_term_reaches_into_the_namespaces_that_it_names(world, scope, node):
 def test_a_skewed_spread_does_not_let_a_pod_back_into_its_own_zone(world):
     pod, _ = (world.run("web", "b", **spread("web", ZONE)) for _ in range(2))
     assert world.room(pod, "50m").node == "c"
-    world.fit.nodes.put(replace(world.fit.nodes.get("", "c"), cordoned=True))
+    world.capacity.nodes.put(replace(world.capacity.nodes.get("", "c"), cordoned=True))
     assert "other pods' places" in world.room(pod, "50m").reason
 
 
@@ -140,14 +140,14 @@ def test_two_replacements_that_exclude_each_other_are_not_promised_one_node(worl
     ],
 )
 def test_a_volume_confines_its_pod_and_an_unknown_one_to_its_node(world, stored, places):
-    world.put(world.fit.volumes, stored)
+    world.put(world.capacity.volumes, stored)
     assert world.places(world.run("db", "a", **mounting("data"))) == places
 
 
 def test_an_ephemeral_volume_confines_its_pod_like_any_other(world):
     scratch = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {}}}
     pod = records.pod("db", volumes=[scratch])
-    world.put(world.fit.volumes, volume(NAMESPACE, "db-scratch", ZONE, "x"))
+    world.put(world.capacity.volumes, volume(NAMESPACE, "db-scratch", ZONE, "x"))
     assert world.places(world.update(pod, namespace=NAMESPACE, node="a")) == ["b", NEW]
 
 
@@ -189,8 +189,10 @@ def test_a_pending_pod_would_take_the_room_that_an_eviction_frees(world, rival, 
 
 
 def test_pods_without_ties_share_one_empty_record_and_replicas_share_theirs():
-    assert records.pod(**spread("web", whenUnsatisfiable="ScheduleAnyway")).ties is NO_TIES
-    assert records.pod(**apart("web")).ties is records.pod(**apart("web")).ties
+    assert (
+        records.pod(**spread("web", whenUnsatisfiable="ScheduleAnyway")).scheduling is UNCONSTRAINED
+    )
+    assert records.pod(**apart("web")).scheduling is records.pod(**apart("web")).scheduling
 
 
 def test_a_pod_that_its_volume_pins_also_needs_its_affinity_met_there(world):

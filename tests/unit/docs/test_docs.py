@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tools import flag_reference
+from tools import check_reference, flag_reference
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,6 +39,11 @@ def test_the_readme_lists_every_page():
 
 def test_the_flag_reference_is_current():
     assert (ROOT / "docs/flags.md").read_text() == flag_reference.render(), "run: make reference"
+
+
+def test_the_table_of_checks_is_current():
+    assert check_reference.PAGE.read_text() == check_reference.render(), "run: make reference"
+    assert "**`NoRoom`**" in check_reference.render()
 
 
 def test_every_id_is_carried_by_a_test():

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from plumb_cli.explain.derivation import derive
+from plumb_cli.explain.forecast import PodForecast
 from plumb_cli.explain.gather import Explanation
 from plumb_cli.explain.histogram import merged
-from plumb_cli.explain.prospects import Prospect
 from plumb_cli.explain.view import explain_result
 from plumb_cli.options import Format
 from plumb_cli.output import show
@@ -62,7 +62,7 @@ def test_a_wide_histogram_fits_ten_bars_and_keeps_its_weight():
 
 
 def test_thousands_of_pods_stay_readable(capsys):
-    pods = [Prospect(f"app-{n}", {}, "evict", f"cause {n % 100}") for n in range(5000)]
+    pods = [PodForecast(f"app-{n}", {}, "evict", f"cause {n % 100}") for n in range(5000)]
     text = page(Shop().deploy(), capsys, pods)
     assert "50 pods app-0, app-100 and 48 more" in text
     assert "... and 4,600 more pods" in text

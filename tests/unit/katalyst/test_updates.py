@@ -13,7 +13,7 @@ from plumb_common.objects.vparec import Offers
 from plumb_common.ownership import ENABLE_ANNOTATION, SELECTOR_ANNOTATION
 from plumb_common.quantity import QuantityError
 from plumb_recommender.model.katalyst.status import status_of
-from plumb_updater.decide import Reason, Verb
+from plumb_updater.decide import ActionType, HoldReason
 from tests.support import capacity, katalyst, records
 from tests.support.katalyst import APPLIED, UPDATED, offer
 from tests.support.manifests import container_policy
@@ -42,14 +42,16 @@ def conditions(world):
 def with_quota(world, cpu):
     manifest = capacity.quota(records.NAMESPACE, {"requests.cpu": cpu})
     manifest["status"] = {"hard": {"requests.cpu": cpu}, "used": {"requests.cpu": "400m"}}
-    world.sizing.fit.quotas.put(records.decoded(QUOTAS, manifest))
+    world.sizing.capacity.quotas.put(records.decoded(QUOTAS, manifest))
     return world
 
 
-@pytest.mark.parametrize(("strategy", "verb"), [("Inplace", Verb.RESIZE), ("Recreate", Verb.EVICT)])
+@pytest.mark.parametrize(
+    ("strategy", "verb"), [("Inplace", ActionType.RESIZE), ("Recreate", ActionType.EVICT)]
+)
 def test_a_group_counts_its_pods_against_a_quota_together(strategy, verb):
     world = world_of("200m", strategy=strategy, annotations=UNCAPPED)
-    assert set(with_quota(world, "799m").steps().values()) == {Reason.GROUP_HELD}
+    assert set(with_quota(world, "799m").steps().values()) == {HoldReason.GROUP_HELD}
     assert "too little room in ResourceQuota budget" in conditions(world)[UPDATED].message
     assert verb in with_quota(world, "800m").steps().values()
 
@@ -59,9 +61,9 @@ def test_pods_that_shrink_go_first_if_that_makes_room_for_the_group():
         sizes = {"app-0": grown, "app-1": grown}
         return with_quota(world_of("20m", sizes, annotations=UNCAPPED), "400m").steps()
 
-    waiting = dict.fromkeys(("app-0", "app-1"), Reason.WORKLOAD_BUDGET)
-    assert steps("180m") == waiting | dict.fromkeys(("app-2", "app-3"), Verb.RESIZE)
-    assert set(steps("181m").values()) == {Reason.GROUP_HELD}
+    waiting = dict.fromkeys(("app-0", "app-1"), HoldReason.WORKLOAD_BUDGET)
+    assert steps("180m") == waiting | dict.fromkeys(("app-2", "app-3"), ActionType.RESIZE)
+    assert set(steps("181m").values()) == {HoldReason.GROUP_HELD}
 
 
 @pytest.mark.parametrize(("quota", "cpu"), [("2400m", 1700), ("1100m", 700)])
@@ -72,11 +74,13 @@ def test_a_busy_shard_gets_more_than_an_even_share_of_a_quota(quota, cpu):
 
 def test_a_group_grows_as_far_as_its_cap():
     world = with_quota(world_of("900m"), "900m")
-    assert Verb.RESIZE in world.steps().values()
+    assert ActionType.RESIZE in world.steps().values()
     assert "CappedToFit" in conditions(world)
 
 
-@pytest.mark.parametrize(("apply", "step"), [("Group", Reason.GROUP_HELD), ("Pod", Verb.RESIZE)])
+@pytest.mark.parametrize(
+    ("apply", "step"), [("Group", HoldReason.GROUP_HELD), ("Pod", ActionType.RESIZE)]
+)
 def test_one_illegal_size_holds_a_group_but_not_single_pods(apply, step):
     sizes = {"app-0": "200m", "app-1": offer("3", "2")}
     world = world_of(None, sizes, apply=apply)
@@ -87,9 +91,9 @@ def test_one_illegal_size_holds_a_group_but_not_single_pods(apply, step):
 def test_a_protected_pod_holds_a_group_that_evicts_but_not_a_rescue():
     world = world_of(offer("100m/1Gi", "/1Gi"), strategy="Recreate", template={"limits": "/100Mi"})
     world.change("app-3", annotations={"karpenter.sh/do-not-disrupt": "true"})
-    assert set(world.steps().values()) == {Reason.GROUP_HELD}
+    assert set(world.steps().values()) == {HoldReason.GROUP_HELD}
     world.oom("app-1")
-    assert [name for name, step in world.steps().items() if step is Verb.EVICT] == ["app-1"]
+    assert [name for name, step in world.steps().items() if step is ActionType.EVICT] == ["app-1"]
 
 
 @pytest.mark.parametrize("apply", ["Group", "Pod"])
@@ -101,7 +105,7 @@ def test_a_historical_pod_is_never_evicted():
     world = world_of("200m", strategy="Recreate", matching="ForHistoricalPod")
     world.autoscaler = replace(world.autoscaler, created=NOW - 60)
     world.cluster.kvpas.put(world.autoscaler)
-    assert set(world.steps().values()) == {Reason.UPDATE_MODE}
+    assert set(world.steps().values()) == {HoldReason.UPDATE_MODE}
     assert conditions(world)[UPDATED].reason == "Illegal"
 
 
@@ -109,7 +113,7 @@ def test_a_historical_pod_is_never_evicted():
 def test_the_selector_annotation_narrows_the_pods(selector, due):
     world = world_of("200m", on_workload={SELECTOR_ANNOTATION: selector})
     world.change("app-2", labels={"tier": "a"})
-    assert world.steps() == dict.fromkeys(due, Verb.RESIZE)
+    assert world.steps() == dict.fromkeys(due, ActionType.RESIZE)
 
 
 def test_an_amount_too_small_for_the_kubelet_to_report_counts_as_applied():
@@ -157,7 +161,7 @@ def test_K11_the_mean_does_not_throttle_a_guaranteed_pod(values):
 
 
 @pytest.mark.parametrize(
-    ("limits", "step"), [(None, Verb.RESIZE), ("/150Mi", Reason.OOM_NOT_LEARNT)]
+    ("limits", "step"), [(None, ActionType.RESIZE), ("/150Mi", HoldReason.OOM_NOT_LEARNT)]
 )
 def test_after_an_oom_only_a_cut_in_memory_waits_for_an_outside_recommender(limits, step):
     world = world_of(offer("200m/120Mi", limits), replicas=1, template={"limits": "/200Mi"})

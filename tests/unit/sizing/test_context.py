@@ -62,7 +62,7 @@ def test_limit_ranges_are_followed_as_they_change(context):
 
 
 def test_N31_N18_room_on_the_node_is_kept_for_a_sidecar_that_is_injected_later(context):
-    nodes = context.fit.nodes
+    nodes = context.capacity.nodes
     nodes.put(records.decoded(nodes.kind, Node("small", "4", "16Gi").manifest()))
     arriving, autoscaler = pod_of("1", owner=OWNER), recommending("9")
     assert new_sizes(context.size(arriving, autoscaler, Purpose.ADMISSION)) == [resources("4")]

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import pytest
 from msgspec.structs import replace
 
-from plumb_common.capacity.pod_totals import defaulted, pod_totals
+from plumb_common.capacity.pod_totals import pod_totals
 from plumb_common.objects.meta import OwnerReference
 from plumb_common.objects.pod_wire import PODS
 from plumb_common.quantity import CPU, format_amount, parse_amount
 from plumb_common.sizing.annotations import boosted_containers
 from plumb_common.sizing.constraints import merge_limit_ranges
 from plumb_common.sizing.result import Purpose
+from plumb_common.workloads.template import defaulted
 from tests.support import odd_pods, records
 from tests.support.sizing import admitted, caps, size
 

@@ -163,7 +163,23 @@ def test_N31_a_sidecar_counts_during_later_init_containers():
 
 def test_N31_a_cap_on_limits_cuts_only_containers_that_have_one():
     sizing = size(pod_of(("1", "2"), "1"), recommending("4", "4"), caps=caps(limits="5"))
-    assert new_sizes(sizing) == [resources("2500m", "5"), resources("4")]
+    assert new_sizes(sizing) == [resources("4", "5"), resources("4")]
+
+
+@pytest.mark.parametrize(
+    ("declared", "targets", "cap", "expected"),
+    [
+        ([("100m", "1")], ["1"], "2", [("1", "2")]),
+        ([("100m", "1")], ["3"], "2", [("2", "2")]),
+        ([("100m", "1"), ("100m", "100m")], ["1", "2"], "4", [("1", "2"), ("2", "2")]),
+        ([("1", "8")], ["1"], "2", [("1", "2")]),
+    ],
+)
+def test_under_a_cap_on_limits_the_ratio_gives_way_before_a_request(
+    declared, targets, cap, expected
+):
+    sizing = size(pod_of(*declared), recommending(*targets), caps=caps(limits=cap))
+    assert new_sizes(sizing) == [resources(*each) for each in expected]
 
 
 def test_N31_a_pod_declared_too_large_is_cut_but_keeps_its_limit():

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from plumb_common.objects.pod import Phase, ResizeCondition
 from plumb_common.shard import Shard
-from plumb_updater.decide import Ledger, Reason, Verb
-from plumb_updater.decide.cluster_budget import ClusterBudget
+from plumb_updater.cluster_budget import ClusterBudget
+from plumb_updater.decide import ActionType, HoldReason, UpdaterState
 from tests.support import records
 from tests.support.manifests import container
 from tests.support.planning import NOW, World
@@ -17,23 +17,24 @@ IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
 FAIL = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}}
 
 
-def counted(world, step, **outlook):
-    return list(world.steps(**outlook).values()).count(step)
+def counted(world, step, **limits):
+    return list(world.steps(**limits).values()).count(step)
 
 
 def proven(world):
-    world.ledger.good_replacements = 100
-    return world
+    return world.trust(100)
 
 
 @pytest.mark.parametrize(
     ("replicas", "tolerance", "allowed"), [(10, 0.5, 5), (3, 0.5, 1), (5, 0.1, 1), (4, 1, 4)]
 )
-@pytest.mark.parametrize(("mode", "verb"), [("Recreate", Verb.EVICT), ("InPlace", Verb.RESIZE)])
+@pytest.mark.parametrize(
+    ("mode", "verb"), [("Recreate", ActionType.EVICT), ("InPlace", ActionType.RESIZE)]
+)
 def test_B11_the_tolerance_holds_while_the_cache_lags(mode, verb, replicas, tolerance, allowed):
     world = World(replicas=replicas, rules={"eviction_tolerance": tolerance})
     proven(world).autoscale("200m", mode=mode)
-    assert [action.verb for action in world.act().values()] == [verb] * allowed
+    assert [action.type for action in world.act().values()] == [verb] * allowed
     world.now += 600
     assert world.act() == {}
 
@@ -49,7 +50,7 @@ def test_N24_pods_that_are_all_unready_go_within_the_tolerance():
     world = proven(World(replicas=5)).autoscale("200m")
     for number in range(5):
         world.change(f"app-{number}", ready_since=None)
-    assert counted(world, Verb.EVICT) == 2
+    assert counted(world, ActionType.EVICT) == 2
 
 
 def test_rescues_that_cannot_be_made_in_place_evict_ready_pods_within_the_tolerance():
@@ -62,7 +63,7 @@ def test_rescues_that_cannot_be_made_in_place_evict_ready_pods_within_the_tolera
         containers = records.with_sizing(world.pod(name), action.sizing).containers
         deferred = ResizeCondition("Deferred", "no room", NOW)
         world.change(name, containers=containers, resize_pending=deferred)
-    assert counted(proven(world), Verb.EVICT) == 2
+    assert counted(proven(world), ActionType.EVICT) == 2
     world.act()
     assert world.act() == {}
 
@@ -72,7 +73,7 @@ def test_missing_and_pending_replicas_do_not_hold_up_the_resize_that_makes_room_
     for number in range(3):
         world.remove(f"app-{number}")
         world.change(f"app-{number + 3}", node="", phase=Phase.PENDING, ready_since=None)
-    assert counted(world.autoscale("200m", mode="InPlace"), Verb.RESIZE) == 4
+    assert counted(world.autoscale("200m", mode="InPlace"), ActionType.RESIZE) == 4
 
 
 def roll_out(world, replicas, new_replicas):
@@ -112,20 +113,20 @@ def test_the_ooms_of_a_new_revision_evict_no_healthy_pod_of_the_old(kind):
     world.oom(first)
     (rescue,) = world.act().values()
     world.remove(first)
-    assert set(world.steps().values()) == {Reason.ROLLOUT_UNHEALTHY}
+    assert set(world.steps().values()) == {HoldReason.ROLLOUT_UNHEALTHY}
     second = world.add(rescue.sizing, **revision, ready_since=None)
-    assert set(world.steps().values()) == {Reason.ROLLOUT_UNHEALTHY}
+    assert set(world.steps().values()) == {HoldReason.ROLLOUT_UNHEALTHY}
     world.oom("app-0")
-    assert world.steps()["app-0"] is Verb.EVICT
+    assert world.steps()["app-0"] is ActionType.EVICT
     world.change(second, ready_since=NOW)
-    assert Reason.ROLLOUT_UNHEALTHY not in world.steps().values()
+    assert HoldReason.ROLLOUT_UNHEALTHY not in world.steps().values()
 
 
 def test_the_first_pod_of_a_rollout_is_rescued():
     world = World(limits="/100Mi").autoscale("/200Mi")
     first = world.add(owner=roll_out(world, 4, 1), ready_since=None)
     world.oom(first)
-    assert world.steps()[first] is Verb.EVICT
+    assert world.steps()[first] is ActionType.EVICT
 
 
 def test_a_crashing_pod_that_keeps_its_siblings_from_being_created_is_rescued():
@@ -133,9 +134,9 @@ def test_a_crashing_pod_that_keeps_its_siblings_from_being_created_is_rescued():
     world.remove("app-1")
     world.remove("app-2")
     world.oom("app-0")
-    assert world.steps() == {"app-0": Reason.WORKLOAD_BUDGET}
+    assert world.steps() == {"app-0": HoldReason.WORKLOAD_BUDGET}
     world.change("app-0", ready_since=None)
-    assert world.steps() == {"app-0": Verb.EVICT}
+    assert world.steps() == {"app-0": ActionType.EVICT}
 
 
 @pytest.mark.parametrize(
@@ -154,14 +155,14 @@ def test_B10_an_owner_that_names_no_size_keeps_the_one_it_had():
     world.cluster.workloads["ReplicaSet"].put(replace(world.owner, replicas=None))
     for name in world.act():
         world.remove(name)
-    assert counted(world, Reason.WORKLOAD_BUDGET) == 3
+    assert counted(world, HoldReason.WORKLOAD_BUDGET) == 3
 
 
 @pytest.mark.parametrize(("restarts", "allowed"), [("NotRequired", 4), ("RestartContainer", 1)])
 def test_the_budget_can_be_skipped_for_resizes_that_restart_nothing(restarts, allowed):
     app = container(resizePolicy=[{"resourceName": "cpu", "restartPolicy": restarts}])
     world = World(containers=[app], rules={"in_place_skip_disruption_budget": True})
-    assert counted(world.autoscale("200m", mode="InPlace"), Verb.RESIZE) == allowed
+    assert counted(world.autoscale("200m", mode="InPlace"), ActionType.RESIZE) == allowed
 
 
 @pytest.mark.parametrize(
@@ -176,15 +177,18 @@ def test_the_budget_can_be_skipped_for_resizes_that_restart_nothing(restarts, al
 )
 def test_a_job_keeps_half_of_its_retries(spec, allowed):
     world = proven(World("Job", replicas=10, spec=spec)).autoscale("200m")
-    assert counted(world, Verb.EVICT) == allowed
+    assert counted(world, ActionType.EVICT) == allowed
 
 
 def test_N21_the_cluster_budget_spares_rescues_and_resizes():
     world = World(limits="/100Mi").autoscale("/200Mi")
     world.oom("app-3")
-    assert world.steps(disruptions_left=0)["app-3"] is Verb.EVICT
-    assert counted(world, Reason.CLUSTER_BUDGET, disruptions_left=0) == 3
-    assert counted(world.autoscale("/200Mi", mode="InPlace"), Verb.RESIZE, disruptions_left=0) == 2
+    assert world.steps(disruptions_left=0)["app-3"] is ActionType.EVICT
+    assert counted(world, HoldReason.CLUSTER_BUDGET, disruptions_left=0) == 3
+    assert (
+        counted(world.autoscale("/200Mi", mode="InPlace"), ActionType.RESIZE, disruptions_left=0)
+        == 2
+    )
 
 
 @pytest.mark.parametrize(("pods", "a_minute"), [(10, 20), (6000, 30), (150_000, 750)])
@@ -234,7 +238,7 @@ def test_no_order_of_passes_lag_and_restarts_exceeds_the_tolerance(replicas, tol
         elif move == "restart":
             while unseen:  # A new process lists afresh.
                 show()
-            world.ledger = Ledger()
+            world.state = UpdaterState()
         assert len(unseen) + len(starting) <= max(math.floor(replicas * tolerance), 1)
     assert world.steps() == {}
 

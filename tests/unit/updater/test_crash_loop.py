@@ -12,7 +12,7 @@ from plumb_recommender.model.parameters import Parameters
 from plumb_recommender.model.publish.recommendations import Recommendations
 from plumb_recommender.model.state.cluster_state import ClusterState
 from plumb_recommender.model.state.oom_counting import learn_kills
-from plumb_updater.decide import Ledger, Verb
+from plumb_updater.decide import ActionType, UpdaterState
 from tests.support import records
 from tests.support.planning import NOW, World
 
@@ -62,18 +62,18 @@ class CrashLoop(World):
 
     def run_updater(self):
         for name, action in self.act().items():
-            if action.verb is Verb.EVICT:
+            if action.type is ActionType.EVICT:
                 self.remove(name)
                 self.add(self.sizing.size(self._template, self.autoscaler, Purpose.ADMISSION))
             else:
                 pod = records.with_sizing(self.pod(name), action.sizing)
-                annotations = pod.annotations | action.notes
+                annotations = pod.annotations | action.annotations
                 self.change(name, containers=pod.containers, annotations=annotations)
 
     def run(self, duration, *, forgetful):
         while self.now < NOW + duration:
             self.now += 1
-            self.ledger = Ledger() if forgetful else self.ledger
+            self.state = UpdaterState() if forgetful else self.state
             self.run_kubelet()
             self.run_recommender()
             self.run_updater()

@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from plumb_common.capacity.pod_totals import pod_totals
-from plumb_common.capacity.room import Room
+from plumb_common.capacity.result import FitResult
 from plumb_common.objects.pod import Phase
 from plumb_common.sizing.annotations import DECLARED_RESOURCES, format_declared_resources
 from plumb_common.sizing.result import Purpose
 from plumb_common.times import HOUR, MINUTE
 from plumb_sandbox import Node
-from plumb_updater.decide import Reason, Verb
+from plumb_updater.decide import ActionType, HoldReason
 from tests.support import records
 from tests.support.capacity import POOL, status_config_map, status_yaml
 from tests.support.planning import World
@@ -26,7 +26,7 @@ class Crowded(World):
         super().__init__(kind, replicas=0, **dict(template))
         wanted = records.workload(kind, replicas=pending, **dict(template))
         self.cluster.workloads[kind].put(wanted)
-        node, nodes = Node("node", "4", labels={POOL: "workers"}), self.sizing.fit.nodes
+        node, nodes = Node("node", "4", labels={POOL: "workers"}), self.sizing.capacity.nodes
         nodes.put(records.decoded(nodes.kind, node.manifest()))
         self.cluster.pods.put(replace(records.pod("other", requests=taken), node="node"))
         self.autoscale("2/1Gi", **options)
@@ -49,10 +49,10 @@ class Crowded(World):
 @pytest.mark.parametrize(
     ("mode", "verb"),
     [
-        ("Recreate", Verb.EVICT),
-        ("InPlaceOrRecreate", Verb.EVICT),
-        ("InPlace", Verb.RESIZE),
-        ("Initial", Verb.EVICT),
+        ("Recreate", ActionType.EVICT),
+        ("InPlaceOrRecreate", ActionType.EVICT),
+        ("InPlace", ActionType.RESIZE),
+        ("Initial", ActionType.EVICT),
     ],
 )
 def test_a_pod_that_finds_no_node_gets_what_is_free_until_it_has_one(mode, verb):
@@ -61,15 +61,15 @@ def test_a_pod_that_finds_no_node_gets_what_is_free_until_it_has_one(mode, verb)
     assert world.plan().review_at is not None
     assert world.full_after(1)
     (action,) = world.act().values()
-    assert action.verb is verb
+    assert action.type is verb
     assert action.sizing.proposed["app"].requests == world.admitted() == records.amounts("1/1Gi")
-    if verb is Verb.EVICT:
+    if verb is ActionType.EVICT:
         world.remove("app-0")
     assert world.full_after(1)
     world.remove("app-0")
     world.add(action.sizing)
     assert not world.full_after(1)
-    assert Verb.EVICT not in world.steps().values()
+    assert ActionType.EVICT not in world.steps().values()
     assert world.admitted()["cpu"] == 2000
 
 
@@ -88,7 +88,7 @@ def test_a_pod_that_is_pending_whatever_its_size_is_left_alone(taken):
 @pytest.mark.parametrize("bounds", [(0, 9, 1), (0, 2, 2)], ids=["may grow", "is growing"])
 def test_a_node_autoscaler_gets_its_time(bounds):
     world = Crowded()
-    statuses = world.sizing.fit.supply.statuses
+    statuses = world.sizing.capacity.node_groups.statuses
     for minutes, full in ((14, False), (1, True)):
         status = status_yaml({"workers": bounds}, written=world.now + minutes * MINUTE)
         statuses.put(records.decoded(statuses.kind, status_config_map(status)))
@@ -105,7 +105,7 @@ def test_a_node_autoscaler_gets_its_time(bounds):
 def test_a_pending_pod_that_may_not_be_evicted_is_resized(kind, template):
     world = Crowded(kind, template=template)
     world.full_after(30)
-    assert world.steps() == {"app-0": Verb.RESIZE}
+    assert world.steps() == {"app-0": ActionType.RESIZE}
 
 
 def test_neither_eviction_requirements_nor_an_unbound_claim_keep_a_pod_pending():
@@ -113,7 +113,7 @@ def test_neither_eviction_requirements_nor_an_unbound_claim_keep_a_pod_pending()
     policy = {"evictionRequirements": only_up}
     world = Crowded("StatefulSet", template=mounting("new"), update_policy=policy)
     world.full_after(30)
-    assert world.steps() == {"app-0": Verb.EVICT}
+    assert world.steps() == {"app-0": ActionType.EVICT}
 
 
 def test_a_pod_whose_template_is_unknown_falls_back_on_what_it_declared():
@@ -122,19 +122,19 @@ def test_a_pod_whose_template_is_unknown_falls_back_on_what_it_declared():
     declared = format_declared_resources({"app": records.resources("100m/100Mi")})
     world.change("app-0", annotations={DECLARED_RESOURCES: declared})
     world.full_after(30)
-    assert world.steps() == {"app-0": Verb.EVICT}
+    assert world.steps() == {"app-0": ActionType.EVICT}
 
 
 def test_no_resize_takes_the_room_that_a_replacement_was_promised():
     world = World(replicas=1).autoscale("1", mode="InPlace")
-    nodes = world.sizing.fit.nodes
+    nodes = world.sizing.capacity.nodes
     nodes.put(records.decoded(nodes.kind, Node("node", "2").manifest()))
 
     def step(promised):
-        room = Room(node="node", on_node={"cpu": promised})
-        return world.steps(promised_room=lambda: [room])["app-0"]
+        room = FitResult(node="node", on_node={"cpu": promised})
+        return world.steps(reserved_room=lambda: [room])["app-0"]
 
-    assert (step(1000), step(1001)) == (Verb.RESIZE, Reason.AWAITING_REPLACEMENT)
+    assert (step(1000), step(1001)) == (ActionType.RESIZE, HoldReason.AWAITING_REPLACEMENT)
 
 
 @pytest.mark.parametrize("left", ["a replica short", "a paused rollout"])
@@ -156,7 +156,7 @@ def test_the_condition_ends_where_no_more_pods_are_coming(left):
 
 def test_a_node_that_never_comes_costs_a_replica_ever_more_rarely():
     world, down = Crowded(update_policy={"minReplicas": 1}), 0
-    statuses = world.sizing.fit.supply.statuses
+    statuses = world.sizing.capacity.node_groups.statuses
     for _ in range(24 * 60):
         status = status_yaml({"workers": (0, 9, 1)}, written=world.now)
         statuses.put(records.decoded(statuses.kind, status_config_map(status)))
@@ -167,8 +167,8 @@ def test_a_node_that_never_comes_costs_a_replica_ever_more_rarely():
             world.add(world.admission(), **({} if fits else STRANDED))
         down += any(pod.unschedulable for pod in world.cluster.pods)
     assert down < 3 * 60
-    assert world.steps().popitem()[1] is Reason.BACKOFF
+    assert world.steps().popitem()[1] is HoldReason.BACKOFF
     world.remove("other")
-    assert world.steps().popitem()[1] is Verb.EVICT
+    assert world.steps().popitem()[1] is ActionType.EVICT
     world.full_after(7 * HOUR)
-    assert world.ledger.backoff is None
+    assert world.state.backoff is None

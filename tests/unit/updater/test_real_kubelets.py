@@ -10,7 +10,7 @@ from plumb_common.objects.pod import ResizeCondition, Termination
 from plumb_common.quantity import GI, MI
 from plumb_common.sizing.result import Purpose
 from plumb_common.times import DAY, HOUR, MINUTE, format_time
-from plumb_updater.decide import Ledger, Reason, Verb
+from plumb_updater.decide import ActionType, HoldReason, UpdaterState
 from tests.support import records
 from tests.support.manifests import container, container_policy, recommendation
 from tests.support.planning import NOW, World
@@ -28,7 +28,7 @@ def on_kubelet(world, version):
         "conditions": [{"type": "Ready", "status": "True"}],
     }
     node = records.decoded(NODES, {"metadata": {"name": "node"}, "status": status})
-    world.sizing.fit.nodes.put(node)
+    world.sizing.capacity.nodes.put(node)
     return world
 
 
@@ -36,9 +36,9 @@ def send(world):
     """Write the plan's resizes to the pods, as the API server would."""
     actions = world.act()
     for name, action in actions.items():
-        assert action.verb is not Verb.EVICT
+        assert action.type is not ActionType.EVICT
         pod = records.with_sizing(world.pod(name), action.sizing)
-        notes = pod.annotations | action.notes
+        notes = pod.annotations | action.annotations
         kept = {k: v for k, v in notes.items() if k not in action.obsolete_annotations}
         world.change(
             name, containers=pod.containers, annotations=kept, generation=pod.generation + 1
@@ -66,7 +66,7 @@ def run(world, duration, usage=0):
     """Return how many resizes were sent. The updater restarts before each pass."""
     sent, end = 0, world.now + duration
     while world.now < end:
-        world.ledger = Ledger()
+        world.state = UpdaterState()
         sent += (just_sent := send(world))
         answer(world, usage)
         world.now += 10 if just_sent else 10 * MINUTE
@@ -112,7 +112,7 @@ def test_a_refused_limit_that_plumb_cannot_take_back_evicts_nothing_and_holds_no
     world.change("app-0", containers=by_hand.containers)
     answer(world, usage=515 * MI)
     world.now += DAY
-    assert world.steps() == {"app-0": Reason.RESIZING, "app-1": Verb.RESIZE}
+    assert world.steps() == {"app-0": HoldReason.RESIZING, "app-1": ActionType.RESIZE}
 
 
 @BOTH_MODES
@@ -165,7 +165,7 @@ def test_an_unboost_lowers_no_memory_limit_so_that_it_cannot_be_refused(mode):
     )
     boost = {"cpu": {"type": "Factor", "factor": 4}}
     (action,) = world.autoscale("250m/128Mi", mode=mode, startupBoost=boost).act().values()
-    assert action.verb is Verb.UNBOOST
+    assert action.type is ActionType.UNBOOST
     assert action.sizing.proposed["app"] == records.resources("250m/128Mi", "/1Gi")
 
 
@@ -192,8 +192,8 @@ def test_a_pod_that_dies_again_after_a_resize_while_it_was_down_is_recreated(rep
     world = resized_while_down(IPOR, World(replicas=replicas, requests="/300Mi", limits="/300Mi"))
     assert "app-0" not in world.steps()
     die(world)
-    world.ledger = Ledger() if restarted else world.ledger
-    assert world.steps()["app-0"] is Verb.EVICT
+    world.state = UpdaterState() if restarted else world.state
+    assert world.steps()["app-0"] is ActionType.EVICT
 
 
 def test_its_replacement_of_the_same_size_is_no_failure_even_if_the_target_has_moved_on():
@@ -209,7 +209,7 @@ def test_that_eviction_counts_as_growth_for_eviction_requirements():
     only_growth = [{"resources": ["memory"], "changeRequirement": "TargetHigherThanRequests"}]
     world = resized_while_down(IPOR, update_policy={"evictionRequirements": only_growth})
     die(world)
-    assert world.steps() == {"app-0": Verb.EVICT}
+    assert world.steps() == {"app-0": ActionType.EVICT}
 
 
 def test_in_place_says_why_such_a_pod_must_be_recreated():
@@ -224,7 +224,7 @@ def test_in_place_says_why_such_a_pod_must_be_recreated():
 def test_it_is_resized_again_if_the_recommender_believes_the_kill(mode):
     world = resized_while_down(mode)
     die(world)
-    assert world.autoscale("/660Mi", mode=mode).steps() == {"app-0": Verb.RESIZE}
+    assert world.autoscale("/660Mi", mode=mode).steps() == {"app-0": ActionType.RESIZE}
 
 
 def test_a_run_that_was_resized_while_it_ran_dies_of_its_new_limit():
@@ -274,7 +274,7 @@ def test_a_resize_is_done_although_a_kubelet_without_cfs_quota_reports_the_old_c
             )
     world.now += DAY
     assert world.steps() == {}
-    assert world.ledger == Ledger()
+    assert world.state == UpdaterState()
 
 
 def test_a_cpu_limit_that_the_kubelet_is_still_working_on_is_not_in_force():
@@ -302,8 +302,8 @@ TOO_SMALL = "runc create failed: container init was OOM-killed (memory limit too
 def test_a_kill_under_another_name_is_a_rescue(ending, fields, rescued):
     world = World(replicas=1, containers=[container("app", "/300Mi", "/300Mi", **fields)])
     die(world, **ending)
-    (verdict,) = world.autoscale("/470Mi", mode=IPOR).plan().verdicts
-    assert verdict.need.rescue is rescued
+    (decision,) = world.autoscale("/470Mi", mode=IPOR).plan().decisions
+    assert decision.reason.rescue is rescued
 
 
 def test_a_bare_sigkill_that_the_recommender_passes_over_changes_nothing():
@@ -316,7 +316,7 @@ def test_a_bare_sigkill_that_the_recommender_passes_over_changes_nothing():
 def test_a_bare_sigkill_after_a_resize_while_down_recreates_the_pod():
     world = resized_while_down(IPOR)
     die(world, reason="Error", exit_code=137)
-    assert world.steps() == {"app-0": Verb.EVICT}
+    assert world.steps() == {"app-0": ActionType.EVICT}
 
 
 def test_a_kill_by_the_node_raises_the_request_under_a_fixed_limit():
@@ -324,7 +324,7 @@ def test_a_kill_by_the_node_raises_the_request_under_a_fixed_limit():
     world.oom("app-0")
     fixed = [container_policy(controlledValues="RequestsOnly")]
     world.autoscale(recommendation("/470Mi", "/400Mi"), mode=IPOR, policies=fixed)
-    assert world.steps() == {"app-0": Verb.RESIZE}
+    assert world.steps() == {"app-0": ActionType.RESIZE}
 
 
 BOOST = {"cpu": {"type": "Factor", "factor": 4}}
@@ -368,7 +368,7 @@ def stuck_boosted(mode):
     name = world.add(boost, created=NOW - HOUR)
     assert send(world) == 1
     world.change(name, resize_pending=ResizeCondition("Infeasible", STATIC, NOW))
-    world.ledger = Ledger()
+    world.state = UpdaterState()
     return world, name
 
 
@@ -376,7 +376,7 @@ def stuck_boosted(mode):
 def test_a_boost_that_the_node_cannot_end_is_the_last_and_evicts_nothing(mode):
     world, name = stuck_boosted(mode)
     world.now += DAY
-    assert world.steps() == {name: Reason.IN_PLACE_UNAVAILABLE}
+    assert world.steps() == {name: HoldReason.IN_PLACE_UNAVAILABLE}
     conditions = world.plan().conditions
     assert [each.reason for each in conditions] == ["NodeCannotResize"]
 
@@ -393,4 +393,7 @@ def test_a_pod_that_is_stuck_boosted_is_still_evicted_for_a_reason_of_its_own():
     world, name = stuck_boosted("Recreate")
     world.remove("app-1")
     world.add()
-    assert world.autoscale("1/2Gi", mode="Recreate", startupBoost=BOOST).steps()[name] is Verb.EVICT
+    assert (
+        world.autoscale("1/2Gi", mode="Recreate", startupBoost=BOOST).steps()[name]
+        is ActionType.EVICT
+    )

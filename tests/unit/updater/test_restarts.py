@@ -1,9 +1,10 @@
 """A resize that restarts a container is put to the PodDisruptionBudget, but spends none of it."""
 
+import pytest
 from msgspec.structs import replace
 
-from plumb_updater.decide import Ledger, Reason, Verb
-from plumb_updater.decide.ledger import Cause
+from plumb_updater.decide import ActionType, HoldReason, UpdaterState
+from plumb_updater.decide.state.expectations import Cause
 from tests.support import records
 from tests.support.manifests import container
 from tests.support.planning import World
@@ -25,7 +26,7 @@ def test_ready_pods_are_restarted_one_at_a_time():
     assert world.act() == {}
     show_in_spec(world, name, action)
     assert world.act() == {}
-    world.ledger = Ledger()
+    world.state = UpdaterState()
     assert world.act() == {}
 
     pod = world.pod(name)
@@ -41,26 +42,34 @@ def test_unready_pods_are_restarted_together():
     assert set(world.act()) == {"app-0", "app-4", "app-5"}
 
 
-def refuse(world, cause):
-    plan = world.plan()
-    world.ledger.book(plan, plan.actions, world.now)
-    for verdict, _ in plan.actions:
-        world.ledger.resize_refused(verdict.pod, cause, "refused", world.now)
-
-
 def test_a_restart_and_an_eviction_do_not_share_one_allowed_disruption():
     world = restarting("InPlaceOrRecreate")
-    refuse(world, Cause.REFUSED)
-    assert {name: action.verb for name, action in world.act().items()} == {"app-0": Verb.EVICT}
+    world.refuse(Cause.REFUSED)
+    assert {name: action.type for name, action in world.act().items()} == {
+        "app-0": ActionType.EVICT
+    }
 
 
 def test_a_budget_that_keeps_refusing_is_reported_and_holds_no_pod_that_is_down():
     world = restarting("InPlaceOrRecreate", replicas=2)
     world.change("app-1", containers=records.pod(requests="200m/100Mi").containers, statuses=())
-    refuse(world, Cause.POD_DISRUPTION_BUDGET)
-    assert world.steps() == {"app-0": Reason.RETRYING}
+    world.refuse(Cause.POD_DISRUPTION_BUDGET)
+    assert world.steps() == {"app-0": HoldReason.RETRYING}
     world.now += 1
-    refuse(world, Cause.POD_DISRUPTION_BUDGET)
-    assert world.steps() == {"app-0": Reason.POD_DISRUPTION_BUDGET}
+    world.refuse(Cause.POD_DISRUPTION_BUDGET)
+    assert world.steps() == {"app-0": HoldReason.POD_DISRUPTION_BUDGET}
     world.change("app-0", ready_since=None)
-    assert world.steps() == {"app-0": Verb.RESIZE}
+    assert world.steps() == {"app-0": ActionType.RESIZE}
+
+
+@pytest.mark.parametrize(
+    ("backoff_limit", "restarted", "allowed"), [(0, 0, 0), (4, 0, 2), (4, 1, 1), (4, 2, 0)]
+)
+def test_a_job_keeps_half_of_its_restarts(backoff_limit, restarted, allowed):
+    world = World("Job", 8, containers=[APP], spec={"backoffLimit": backoff_limit})
+    for pod in list(world.cluster.pods):
+        status = replace(pod.statuses[0], restart_count=restarted * (pod.name == "app-7"))
+        world.change(pod.name, statuses=(status,), ready_since=None)
+    assert len(world.autoscale("200m", mode="InPlace").act()) == allowed
+    assert world.act() == {}
+    assert HoldReason.JOB_WOULD_FAIL in world.steps().values()

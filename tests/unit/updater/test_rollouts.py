@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from plumb_common.objects.workload import REVISION_LABEL, WORKLOAD_KINDS
-from plumb_updater.decide import Reason, Verb
+from plumb_updater.decide import ActionType, HoldReason
 from tests.support import manifests, records
 from tests.support.planning import World
 
-HELD = Reason.ROLLOUT_UNFINISHED
+HELD = HoldReason.ROLLOUT_UNFINISHED
 
 
 def rolling(kind, status, strategy="RollingUpdate", mode="Recreate"):
@@ -31,17 +31,19 @@ def daemons(updated):
     ("kind", "status", "step"),
     [
         ("StatefulSet", {"updateRevision": "new"}, HELD),
-        ("StatefulSet", {"updateRevision": "old"}, Verb.EVICT),
+        ("StatefulSet", {"updateRevision": "old"}, ActionType.EVICT),
         ("DaemonSet", daemons(1), HELD),
-        ("DaemonSet", daemons(4), Verb.EVICT),
+        ("DaemonSet", daemons(4), ActionType.EVICT),
     ],
 )
 def test_a_healthy_pod_is_not_evicted_into_a_newer_revision(kind, status, step):
     assert rolling(kind, status).steps()["app-0"] is step
-    assert rolling(kind, status, mode="InPlaceOrRecreate").steps()["app-0"] is Verb.RESIZE
+    assert rolling(kind, status, mode="InPlaceOrRecreate").steps()["app-0"] is ActionType.RESIZE
 
 
-@pytest.mark.parametrize(("strategy", "step"), [("RollingUpdate", Verb.EVICT), ("OnDelete", HELD)])
+@pytest.mark.parametrize(
+    ("strategy", "step"), [("RollingUpdate", ActionType.EVICT), ("OnDelete", HELD)]
+)
 def test_nor_an_unready_one_where_its_owner_chooses_when_to_upgrade(strategy, step):
     world = rolling("StatefulSet", {"updateRevision": "new"}, strategy)
     world.change("app-0", ready_since=None)
@@ -51,7 +53,7 @@ def test_nor_an_unready_one_where_its_owner_chooses_when_to_upgrade(strategy, st
 def test_a_controller_that_is_being_deleted_would_replace_no_pod():
     world = World().autoscale("200m")
     world.cluster.workloads["ReplicaSet"].put(replace(world.owner, deleting=True))
-    assert set(world.steps().values()) == {Reason.NO_CONTROLLER}
+    assert set(world.steps().values()) == {HoldReason.NO_CONTROLLER}
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,7 @@ def test_a_controller_that_is_being_deleted_would_replace_no_pod():
 )
 def test_a_pod_below_the_partition_comes_back_as_it_is(spec, current, evicted):
     world = World("StatefulSet", labels={REVISION_LABEL: "old"}, rules={"eviction_tolerance": 1})
-    world.ledger.good_replacements = 4
+    world.trust(4)
     spec = spec | {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 2}}}
     manifest = manifests.workload("StatefulSet", records.NAMESPACE, replicas=4, spec=spec)
     status = {"currentRevision": current, "updateRevision": "new"}
@@ -82,4 +84,4 @@ def test_one_outdated_daemon_holds_none_of_the_others(strategy):
     for name, generation in (("app-0", "1"), ("app-1", "2")):
         world.change(name, labels={"pod-template-generation": generation})
     steps = world.steps()
-    assert (steps["app-0"], steps["app-1"]) == (HELD, Verb.EVICT)
+    assert (steps["app-0"], steps["app-1"]) == (HELD, ActionType.EVICT)

@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from plumb_common.sizing.result import Purpose
-from plumb_updater.decide import Reason, Verb
+from plumb_updater.decide import ActionType, HoldReason
 from tests.support import capacity, records
 from tests.support.planning import World
 
 
 def set_quota(world, hard, used=None):
-    quotas, status = world.sizing.fit.quotas, {"hard": hard, "used": used}
+    quotas, status = world.sizing.capacity.quotas, {"hard": hard, "used": used}
     manifest = capacity.quota(records.NAMESPACE, hard) | {"status": status}
     quotas.put(records.decoded(quotas.kind, manifest))
 
@@ -44,7 +44,7 @@ def test_a_pod_shrinks_for_a_smaller_sibling_only_if_no_neighbour_would_take_the
 def test_the_last_pod_to_grow_leaves_the_room_for_a_rollout():
     world = sized("ReplicaSet", "1", "100m").autoscale("2")
     set_quota(world, {"cpu": "1500m"})
-    predicted = world.sizing.size(world.pod("app-1"), world.autoscaler, Purpose.REPLACEMENT)
+    predicted = world.act()["app-1"].sizing
     world.remove("app-1")
     arriving = records.pod("", owner=world.owner)
     admitted = world.sizing.size(arriving, world.autoscaler, Purpose.ADMISSION)
@@ -56,24 +56,24 @@ def test_the_last_pod_to_grow_leaves_the_room_for_a_rollout():
 def test_capped_pods_are_evicted_one_at_a_time(hard, at_once):
     world = World("StatefulSet").autoscale("2")
     set_quota(world, {"cpu": hard})
-    world.ledger.good_replacements = 1
+    world.trust(1)
     assert len(world.act()) == at_once
 
 
 @pytest.mark.parametrize(
     ("hard", "used", "step"),
     [
-        ({"pods": "4"}, {"pods": "4"}, Verb.EVICT),
-        ({"pods": "3"}, {"pods": "4"}, Reason.NO_ROOM),
-        ({"count/pods": "3"}, {"count/pods": "4"}, Reason.NO_ROOM),
+        ({"pods": "4"}, {"pods": "4"}, ActionType.EVICT),
+        ({"pods": "3"}, {"pods": "4"}, HoldReason.NO_ROOM),
+        ({"count/pods": "3"}, {"count/pods": "4"}, HoldReason.NO_ROOM),
         (
             {"requests.ephemeral-storage": "1Gi"},
             {"requests.ephemeral-storage": "4Gi"},
-            Reason.NO_ROOM,
+            HoldReason.NO_ROOM,
         ),
-        ({"requests.nvidia.com/gpu": "1"}, {"requests.nvidia.com/gpu": "2"}, Verb.EVICT),
-        ({"secrets": "3"}, {"secrets": "4"}, Verb.EVICT),
-        ({"limits.cpu": "100"}, {}, Reason.NO_ROOM),
+        ({"requests.nvidia.com/gpu": "1"}, {"requests.nvidia.com/gpu": "2"}, ActionType.EVICT),
+        ({"secrets": "3"}, {"secrets": "4"}, ActionType.EVICT),
+        ({"limits.cpu": "100"}, {}, HoldReason.NO_ROOM),
     ],
 )
 def test_no_pod_is_evicted_that_a_newer_quota_would_not_admit_again(hard, used, step):
@@ -84,7 +84,8 @@ def test_no_pod_is_evicted_that_a_newer_quota_would_not_admit_again(hard, used, 
 
 
 @pytest.mark.parametrize(
-    ("requests", "step"), [("400m", Verb.EVICT), ("600m", Reason.NO_ROOM), ("2", Verb.EVICT)]
+    ("requests", "step"),
+    [("400m", ActionType.EVICT), ("600m", ActionType.RESIZE), ("2", ActionType.EVICT)],
 )
 def test_pods_that_the_quota_keeps_out_would_take_the_room_that_an_eviction_frees(requests, step):
     world = sized("StatefulSet", "1", "1").autoscale("500m")

@@ -1,25 +1,33 @@
-"""Decides what happens to each pod. Pure: the time is an argument and nothing here does I/O."""
+"""Decides what happens to each pod; `planner.py` lists the stages.
 
-from plumb_updater.decide.eligibility import Gap, need_of
-from plumb_updater.decide.ledger import Ledger
-from plumb_updater.decide.outlook import Outlook
-from plumb_updater.decide.plan import Action, Hold, Need, Plan, Reason, Trigger, Verb, Verdict
-from plumb_updater.decide.planner import Planner
+Nothing here does I/O or changes its arguments, and the time is one of them.
+"""
+
+from plumb_updater.decide.planner import Plan, Planner
 from plumb_updater.decide.rules import UpdateRules
+from plumb_updater.decide.snapshot import ClusterLimits
+from plumb_updater.decide.state.expectations import UpdaterState
+from plumb_updater.decide.types import (
+    Action,
+    ActionType,
+    Decision,
+    Hold,
+    HoldReason,
+    Trigger,
+    UpdateReason,
+)
 
 __all__ = [
     "Action",
-    "Gap",
+    "ActionType",
+    "ClusterLimits",
+    "Decision",
     "Hold",
-    "Ledger",
-    "Need",
-    "Outlook",
+    "HoldReason",
     "Plan",
     "Planner",
-    "Reason",
     "Trigger",
+    "UpdateReason",
     "UpdateRules",
-    "Verb",
-    "Verdict",
-    "need_of",
+    "UpdaterState",
 ]

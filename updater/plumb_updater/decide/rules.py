@@ -38,3 +38,7 @@ class UpdateRules:
     eviction_backoff: float = flag(
         interval, "5m", "Pause in a workload's evictions after a bad replacement; doubles up to 6h"
     )
+
+    @property
+    def drift_age(self) -> float:
+        return self.in_recommendation_bounds_eviction_lifetime_threshold

@@ -1,0 +1,1 @@
+"""Whether a node autoscaler can add a node."""

@@ -1,0 +1,54 @@
+"""The resources that a pod's author declared, which it would have without Plumb."""
+
+from plumb_common.objects.pod import Container, Pod, Resources
+from plumb_common.objects.workload import Workload
+from plumb_common.quantity import RESOURCES, Amounts
+from plumb_common.sizing import annotations
+
+
+def defaulted(resources: Resources, defaults: Resources) -> Resources:
+    """Apply what the API server does before any webhook: requests from limits, then LimitRanges."""
+    requests, limits = resources.requests, resources.limits
+    if not (defaults.requests or defaults.limits) and limits.keys() <= requests.keys():
+        return resources
+    return Resources({**defaults.requests, **limits, **requests}, {**defaults.limits, **limits})
+
+
+def declared_size(
+    pod: Pod, controller: Workload | None, defaults: Resources
+) -> dict[str, Resources]:
+    """Return what each container had before Plumb touched it, as far as that can be told."""
+    return {c.name: defaulted(_declared(pod, c, controller), defaults) for c in pod.containers}
+
+
+def size_to_start_from(
+    pod: Pod, controller: Workload | None, defaults: Resources
+) -> dict[str, Resources]:
+    """Like `declared_size`, but keep a resource whose limit the template lacks as the pod has it.
+
+    Plumb never adds a limit, so that one comes from another webhook or an older template.
+    """
+    size = declared_size(pod, controller, defaults)
+    for container in pod.containers:
+        current, found = defaulted(container.resources, defaults), size[container.name]
+        known = [name for name in RESOURCES if name in found.limits or name not in current.limits]
+        size[container.name] = Resources(
+            _overlay(current.requests, found.requests, known),
+            _overlay(current.limits, found.limits, known),
+        )
+    return size
+
+
+def _declared(pod: Pod, container: Container, controller: Workload | None) -> Resources:
+    found = annotations.resources_before_boost(pod, container.name)
+    if found is None:
+        found = annotations.declared_resources(pod).get(container.name)
+    if found is None and controller:
+        matches = (c.resources for c in controller.containers if c.name == container.name)
+        found = next(matches, None)
+    return container.resources if found is None else found
+
+
+def _overlay(base: Amounts, top: Amounts, names: list[str]) -> Amounts:
+    kept = {name: amount for name, amount in base.items() if name not in names}
+    return {name: top[name] for name in names if name in top} | kept

@@ -1,0 +1,30 @@
+"""Writes the updater's table of checks into docs/updater.md."""
+
+import re
+from pathlib import Path
+
+from plumb_updater.decide.checks.table import BLOCKING_REASONS, CHECKS, Check
+from plumb_updater.decide.methods import Method
+
+PAGE = Path(__file__).parents[1] / "docs/updater.md"
+_BEGIN = "<!-- Generated from the code by `make reference`. -->"
+_END = "<!-- End of the generated table. -->"
+
+
+def _row(check: Check) -> str:
+    reasons = (f"**`{r}`**" if r in BLOCKING_REASONS else f"`{r}`" for r in check.reasons)
+    everything = len(check.methods) == len(Method)
+    methods = "all" if everything else ", ".join(method.value for method in check.methods)
+    marks = " →" * check.rules_out + " G" * check.binds_group
+    exempt = "; ".join(exemption.value for exemption in check.exempt)
+    return f"| {check.holds_when} | {methods}{marks} | {exempt} | {', '.join(reasons)} |"
+
+
+def render() -> str:
+    header = ("| A pod is held when | From | Except | Reason |", "|---|---|---|---|")
+    table = "\n".join((_BEGIN, "", *header, *map(_row, CHECKS), "", _END))
+    return re.sub(f"{_BEGIN}.*{_END}", lambda _: table, PAGE.read_text(), flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())

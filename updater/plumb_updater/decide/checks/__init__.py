@@ -1,0 +1,1 @@
+"""Stage 5: what can hold an update back. `table.py` lists every check, in the order they run."""

@@ -1,0 +1,1 @@
+"""What the updater remembers of an autoscaler from one plan to the next."""
