@@ -1,0 +1,22 @@
+"""What holds in every history."""
+
+from enum import Enum
+
+
+class Invariant(Enum):
+    PROGRESS = "a pod that can be sized is sized"
+    PREDICTION = "a replacement is admitted at the size that the updater predicted"
+    RESTART_UPDATER = "a restarted updater makes the same changes to pods"
+    RESTART_CONDITIONS = "a restarted updater writes the same conditions"
+    RESTART_WEBHOOK = "a restarted webhook gives the same sizes"
+    CONSENT = "no pod is changed against its update mode or its annotations"
+    TOLERANCE = "no more replicas are down than the eviction tolerance allows"
+    MIN_REPLICAS = "no pod of a workload below minReplicas is disrupted"
+    DISRUPTION_BUDGET = "a resize that restarts a container keeps to the PodDisruptionBudget"
+    JOB_RETRIES = "a Job keeps half of its retries"
+    ONE_POD_LOST = "evictions go on only while replacements turn Ready"
+    MEMORY_IN_USE = "no running pod loses memory that it is using"
+    REST = "the cluster comes to rest"
+    STARTS_IN_QUOTA = "what a quota would admit without Plumb, it admits with Plumb"
+    STARTS_ON_NODES = "what would be scheduled without Plumb is scheduled with Plumb"
+    CONFLICT_NAMED = "a condition says so when memory in use keeps a pod out"

@@ -1,0 +1,92 @@
+"""At rest, every pod that Plumb may change, and has room for, is within its recommendation."""
+
+from tests.simulation import plumb
+from tests.simulation.invariants.exemptions import (
+    may_evict,
+    may_resize,
+    mode_of,
+    never_lowers_limit,
+)
+from tests.simulation.invariants.names import Invariant
+from tests.simulation.invariants.twin import kept_out
+from tests.simulation.kubernetes.resources import NOTHING, Resources, total
+
+
+def check_progress(world):
+    for pod in world.api.pods.values():
+        if pod.phase != "Running" or mode_of(world, pod) in ("Off", "Initial"):
+            continue
+        # A boost lasts until the pod is Ready.
+        if not pod.ready and plumb.is_boosted(pod):
+            continue
+        wrong = next(_wrong_sizes(world, pod), None)
+        if wrong is None:
+            world.api.reached["pod at its size"] += 1
+        elif _can_be_sized(world, pod):
+            world.report(Invariant.PROGRESS, f"at rest, {pod.name}'s {wrong}")
+        else:
+            world.api.reached["pod excused from progress"] += 1
+
+
+def _wrong_sizes(world, pod):
+    for name, has in pod.actuated.items():
+        lower, _, upper = world.recommender.bounds(pod, name)
+        if not (lower.fits(has) and has.fits(upper)):
+            yield f"container {name} has {has}, for a recommendation of {lower} to {upper}"
+        if never_lowers_limit(world, pod) and has.memory_limit < pod.declared[name].memory_limit:
+            yield f"container {name} has {has}, below the limit of {pod.declared[name]}"
+
+
+def _target(world, pod):
+    """The least that satisfies the recommendation: a limit's ratio gives way before a request."""
+    containers = {}
+    for name, declared in pod.declared.items():
+        cpu, memory, _, _ = world.recommender.bounds(pod, name)[1]
+        limits = (
+            limit and max(limit, ask)
+            for limit, ask in zip(declared[2:], (cpu, memory), strict=True)
+        )
+        containers[name] = Resources(cpu, memory, *limits)
+    return containers
+
+
+def _can_be_sized(world, pod):
+    target = _target(world, pod)
+    shrinks = all(each.fits(pod.actuated[name]) for name, each in target.items())
+    if may_resize(world, pod, target):
+        return (shrinks and not never_lowers_limit(world, pod)) or _has_ample_room(world, pod)
+    boost = world.api.autoscalers[pod.app].boost or 1
+    at_start = total(target.values())._replace(memory=0, memory_limit=0) * (boost - 1)
+    return may_evict(world, pod) and _has_ample_room(world, pod, at_start)
+
+
+def _has_ample_room(world, pod, spare=NOTHING):
+    """Whether any fair way of sharing would leave the pod its target.
+
+    Nobody is kept out, and the node and the quota hold every pod at its target, with `spare` and
+    each workload's next rollout beside them.
+    """
+    api = world.api
+    if any(kept_out(workload) for workload in api.workloads.values()):
+        return False
+
+    def wanted(each):
+        if mode_of(world, each) == "Off":
+            return each.charge
+        target = total(_target(world, each).values())
+        has = (
+            each.charge._replace(cpu_limit=0, memory_limit=0)
+            if each.app == pod.app
+            else each.charge
+        )
+        return has.max(target).max(total(each.declared.values()))
+
+    for workload in api.workloads.values():
+        missing = max(workload.replicas - sum(each.active for each in workload.pods), 0)
+        template = total(api.defaulted(workload.template.containers).values())
+        spare += template * (max(workload.surge, 1) + missing)
+    on_node = total(map(wanted, api.pods_on(pod.node))) + spare
+    in_quota = total(wanted(each) for each in api.pods.values() if each.active) + spare
+    if api.quota and api.quota.exceeded(NOTHING, in_quota):
+        return False
+    return on_node.fits(api.nodes[pod.node].allocatable)

@@ -1,0 +1,56 @@
+"""Stands in for the recommender: it follows usage at once, and raises memory after a kill."""
+
+from tests.simulation.kubernetes.pod import APP, SIDECAR
+from tests.simulation.kubernetes.resources import MI, Resources, size
+
+SIDECAR_USAGE = size("40m/40Mi")
+_BOUNDS = {"lowerBound": 1, "target": 1.15, "uncappedTarget": 1.15, "upperBound": 1.5}
+_OOM_BUMP = 1.2
+
+
+class Recommender:
+    def __init__(self, api):
+        self._api = api
+        self.down_until = 0
+        self._after_kills = {}
+        self._written = {}
+
+    def restart(self, downtime):
+        self.down_until = self._api.now + downtime
+
+    def bounds(self, pod, container):
+        """Return the lower bound, the target and the upper bound."""
+        usage = self._written[pod.app][container]
+        return [_scaled(usage, _BOUNDS[name]) for name in ("lowerBound", "target", "upperBound")]
+
+    def run(self):
+        api = self._api
+        if api.now < self.down_until:
+            return
+        for name, autoscaler in api.autoscalers.items():
+            workload = api.workloads[name]
+            memory = max(workload.usage.memory, self._bump(workload))
+            usage = {APP: Resources(workload.usage.cpu, memory), SIDECAR: SIDECAR_USAGE}
+            if usage != self._written.get(name):
+                self._written[name] = usage
+                entries = [_entry(container, each) for container, each in usage.items()]
+                recommendation = {"containerRecommendations": entries}
+                api.set_status(autoscaler, autoscaler.status | {"recommendation": recommendation})
+                api.note("recommendation", f"{name} is recommended {_scaled(usage[APP], 1.15)}")
+
+    def _bump(self, workload):
+        for pod in workload.pods:
+            if pod.last_state and pod.last_state.reason == "OOMKilled":
+                fatal = pod.actuated[APP].memory_limit or workload.usage.memory
+                kills = self._after_kills.setdefault(workload.name, {})
+                kills.setdefault((pod.uid, pod.last_state.finished), int(fatal * _OOM_BUMP))
+        return max(self._after_kills.get(workload.name, {}).values(), default=0)
+
+
+def _scaled(usage, factor):
+    return Resources(round(usage.cpu * factor), round(usage.memory * factor / MI) * MI)
+
+
+def _entry(container, usage):
+    amounts = {name: _scaled(usage, by).manifest()["requests"] for name, by in _BOUNDS.items()}
+    return {"containerName": container, **amounts}

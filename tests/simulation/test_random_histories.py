@@ -1,0 +1,26 @@
+from collections import Counter
+
+from tests.simulation.machine import search
+
+HISTORIES = 400
+# A search that stopped reaching these would pass without showing anything.
+HARD_STATES = (
+    "Plumb evicts",
+    "Plumb resizes",
+    "Plumb meets DisruptionBudget",
+    "OOM kill",
+    "resize restarts",
+    "Unschedulable",
+    "ExceededQuota",
+    "PodSecurity",
+    "pod at its size",
+    "prediction compared",
+    "restart compared",
+    "twin compared",
+)
+
+
+def test_no_history_breaks_an_invariant():
+    reached = Counter()
+    search(HISTORIES, 0, on_end=lambda history: reached.update(history.api.reached.keys()))
+    assert [state for state in HARD_STATES if reached[state] < HISTORIES / 100] == []
