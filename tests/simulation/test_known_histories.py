@@ -139,3 +139,14 @@ def test_a_neighbour_that_comes_and_goes_costs_no_pod_and_no_size(history, mode)
         history.do(steps.scale, "batch", 0)
         history.wait(480)
     assert pods() == before
+
+
+def test_a_replacement_with_the_old_size_has_to_turn_ready_too(history):
+    add_nodes(history, 3)
+    deploy(history, size("1500m/512Mi"), replicas=4)
+    history.do(steps.make_new_pods_unready, "web")
+    autoscale(history, "Recreate", "100m/200Mi")
+    history.wait(1)
+    history.do(steps.restart, "webhook", 20)
+    assert len(pods_at_rest(history)) == 3
+    assert history.api.reached["condition UpdateBackoff/ReplacementUnchanged"]

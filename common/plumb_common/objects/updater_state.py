@@ -50,6 +50,7 @@ class EvictedPod(Wire):
     gone_at: Time | None = None  # noted only if its replacement had no node by then
     starting_uid: str = ""  # of its replacement, once that is on a node
     failure: Failure | None = None
+    wrong_size: Failure | None = None  # of a replacement, which has started the backoff already
 
 
 class StoredState(Wire):

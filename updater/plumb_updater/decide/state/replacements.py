@@ -3,7 +3,8 @@
     EVICTING -> MISSING -> UNSCHEDULED -> STARTING -> done
 
 A phase that outlasts its deadline is a failure. That starts the backoff, and the eviction stays
-open until a replacement does come. One that has the old size is a failure at once, and closes it.
+open until a replacement does come. One of the wrong size is a failure at once, and like any other
+closes the eviction only once it is Ready.
 """
 
 import math
@@ -96,19 +97,32 @@ def judge_replacements(
     for eviction, new, is_needed in _pair_up(groups, pods, now):
         old = eviction.pod
         judged[old.uid] = None
-        if new and _has_old_size(new, old) and would_change(new):
-            state = _failed(state, Failure.UNCHANGED, _first_pause(state, new, rules), now)
-        elif new and new.node and state.backoff and not old.was_scheduled and would_change(new):
-            # No node came for the Pending pod, and its replacement runs only by being too small.
-            state = _failed(state, Failure.PENDING, rules.eviction_backoff, now)
-        elif new and new.node and (new.ready or not old.was_ready):
-            state = _succeeded(state, now, is_proof=new.ready)
-        elif is_needed:
-            judged[old.uid] = waiting = _waiting(eviction, new, pods.get(old.uid), rules, now)
+        if new and not old.wrong_size and (wrong := _wrong_size(state, new, old, would_change)):
+            state = _failed(state, wrong, _first_pause(state, wrong, new, rules), now)
+            old = replace(old, wrong_size=wrong)
+        if new and new.node and (new.ready or not old.was_ready):
+            if not old.wrong_size:
+                state = _succeeded(state, now, is_proof=new.ready)
+            elif old.failure:  # Its lateness took over the backoff, which must not end with that.
+                state = _failed(state, old.wrong_size, rules.eviction_backoff, now)
+        elif is_needed and (old.was_ready or not old.wrong_size):
+            waiting = _waiting(replace(eviction, pod=old), new, pods.get(old.uid), rules, now)
+            judged[old.uid] = waiting
             if waiting and waiting.pod.failure and not old.failure:
                 state = _failed(state, waiting.pod.failure, rules.eviction_backoff, now)
     left = ((uid, judged.get(uid, eviction)) for uid, eviction in state.evictions.items())
     return replace(state, evictions={uid: eviction for uid, eviction in left if eviction})
+
+
+def _wrong_size(
+    state: UpdaterState, new: Pod, old: EvictedPod, would_change: Callable[[Pod], bool]
+) -> Failure | None:
+    if _has_old_size(new, old) and would_change(new):
+        return Failure.UNCHANGED
+    if new.node and state.backoff and not old.was_scheduled and would_change(new):
+        # No node came for the Pending pod, and its replacement runs only by being too small.
+        return Failure.PENDING
+    return None
 
 
 def _pair_up(
@@ -220,8 +234,9 @@ def _failed(state: UpdaterState, failure: Failure, pause: float, now: float) -> 
     return replace(state, backoff=backoff, good_replacements=0)
 
 
-def _first_pause(state: UpdaterState, unchanged: Pod, rules: UpdateRules) -> float:
-    lagged = OBSERVED_CONTAINERS in unchanged.annotations and state.backoff is None
+def _first_pause(state: UpdaterState, failure: Failure, new: Pod, rules: UpdateRules) -> float:
+    answered = failure is Failure.UNCHANGED and OBSERVED_CONTAINERS in new.annotations
+    lagged = answered and state.backoff is None
     return min(rules.eviction_backoff, _PAUSE_FOR_LAG if lagged else math.inf)
 
 
