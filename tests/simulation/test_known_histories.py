@@ -150,3 +150,17 @@ def test_a_replacement_with_the_old_size_has_to_turn_ready_too(history):
     history.do(steps.restart, "webhook", 20)
     assert len(pods_at_rest(history)) == 3
     assert history.api.reached["condition UpdateBackoff/ReplacementUnchanged"]
+
+
+def test_a_pod_that_lacks_memory_in_a_rollout_gets_the_spare_of_the_quota(history):
+    add_nodes(history, 1, "2/4Gi")
+    history.do(steps.add_limit_range, size("100m/128Mi 2/2Gi"))
+    history.do(steps.set_quota, size("/ /35Gi"))
+    deploy(history, max_surge="100%", replicas=2)
+    history.do(steps.use, "web", size("100m/3Gi"))
+    history.do(steps.autoscale, "web", "Recreate", min_replicas=1)
+    history.wait(8000)
+    history.do(steps.roll_out, "web")
+    history.wait(16)
+    history.do(steps.add_node, "large", size("8/32Gi"))
+    assert [pod.template.release for pod in pods_at_rest(history)] == [1, 1]

@@ -90,6 +90,10 @@ class QuotaShares:
             key = share.key
             left = min(share.room, share.unused - share.others_missing - share.own_missing)
             most = min(share.each, left - share.own + held[key])
+            if share.own_pods > share.replicas:
+                # The spare has started its rollout, which cannot end while a pod lacks memory.
+                free = share.unused - share.others_missing - share.own_missing - share.own
+                most = max(most, min(in_use[key], share.each, free + held[key]))
             even = max(Fraction(share.unused, share.replicas), declared[key], in_use[key])
             least = min(held[key], asked[key], even)
             to_come = max(share.replicas - share.own_pods, 0) * declared[key]
