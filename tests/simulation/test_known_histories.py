@@ -164,3 +164,15 @@ def test_a_pod_that_lacks_memory_in_a_rollout_gets_the_spare_of_the_quota(histor
     history.wait(16)
     history.do(steps.add_node, "large", size("8/32Gi"))
     assert [pod.template.release for pod in pods_at_rest(history)] == [1, 1]
+
+
+def test_a_pod_is_created_once_the_webhook_has_seen_a_new_quota(history):
+    add_nodes(history, 2, "2/4Gi")
+    deploy(history, size("1500m/512Mi"), "StatefulSet", policy="Parallel", replicas=1)
+    autoscale(history, "InPlaceOrRecreate", "1500m/200Mi")
+    history.do(steps.lag, "webhook", "ResourceQuota", 20)
+    history.wait(600)
+    history.do(steps.set_quota, size("3/1Gi"))
+    history.wait(16)
+    history.do(steps.scale, "web", 2)
+    assert len(pods_at_rest(history)) == 2

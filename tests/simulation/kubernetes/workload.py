@@ -87,6 +87,10 @@ class PodOwner(Workload):
                 api.note(error.reason, f"{self.name} cannot create a pod of {pod.charge}: {error}")
             self.refused, self._refused_version = (pod, error), api.version
             self._retry_at = api.now + min(api.now - self._refused_since + 1, _LONGEST_RETRY)
+            if any(api.now < watch.due < math.inf for watch in api.watches):
+                # A webhook whose watch lags may answer otherwise once it has caught up.
+                self._refused_version = None
+                api.is_due(self._retry_at)
             return False
         self.refused = None
         return True
