@@ -176,3 +176,16 @@ def test_a_pod_is_created_once_the_webhook_has_seen_a_new_quota(history):
     history.wait(16)
     history.do(steps.scale, "web", 2)
     assert len(pods_at_rest(history)) == 2
+
+
+@pytest.mark.parametrize("mode", ["InPlace", "Recreate"])
+@pytest.mark.parametrize("kind", ["StatefulSet", "DaemonSet"])
+def test_older_pods_give_back_down_to_their_own_template(history, kind, mode):
+    add_nodes(history, 3)
+    history.do(steps.set_quota, size("3/"))
+    deploy(history, kind=kind, **({"replicas": 3} if kind == "StatefulSet" else {}))
+    autoscale(history, mode, "1500m/200Mi")
+    history.wait(900)
+    history.do(steps.roll_out, "web", app=size("1200m/256Mi"))
+    # The quota holds only two pods of the new template, with or without Plumb.
+    assert sorted(pod.template.release for pod in pods_at_rest(history)) == [1, 1]

@@ -14,7 +14,7 @@ UPDATES = "vpaUpdates"
 OBSERVED_CONTAINERS = "vpaObservedContainers"
 IN_PLACE_UPDATED = "vpaInPlaceUpdated"
 BOOST_PREFIX = "vpaCpuStartupBoost/"
-# Only on pods of custom controllers, whose templates Plumb cannot read.
+# On pods whose template Plumb cannot read: a custom controller's, or one that a rollout overwrites.
 DECLARED_RESOURCES = "status.plumb.autoscaling/declared-resources"
 # On a pod whose limit a quota has held down, so that it is raised once there is room.
 LIMIT_CAPPED = "status.plumb.autoscaling/limit-capped"

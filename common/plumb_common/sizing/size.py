@@ -23,7 +23,8 @@ from plumb_common.sizing.pod_draft import PodDraft
 from plumb_common.sizing.result import AdjustmentReason, ContainerSizing, Purpose, Sizing
 from plumb_common.sizing.steady import SizingInput, draft_of, steady_drafts
 from plumb_common.sizing.totals import fit_totals
-from plumb_common.workloads.template import defaulted, size_to_start_from
+from plumb_common.workloads.kinds import outlives_template
+from plumb_common.workloads.template import defaulted, shows_template_of, size_to_start_from
 
 
 def size_pod(
@@ -118,9 +119,8 @@ def _admission(given: SizingInput) -> Sizing:
         for name in boost_cpu(given, pod_drafts[0])
     }
     containers = container_sizings(pod_drafts)
-    return Sizing(
-        containers, written | _remember_declared(given, containers) | _note_capped(containers)
-    )
+    written |= _remember_declared(given, containers, is_known=True)
+    return Sizing(containers, written | _note_capped(containers))
 
 
 def _replacement(given: SizingInput) -> Sizing:
@@ -163,7 +163,8 @@ def _as_a_resize(given: SizingInput, pod_drafts: list[PodDraft], unboosting: str
         in_place.change_nothing(pod_drafts)
     was_capped = annotations.LIMIT_CAPPED in given.pod.annotations
     containers = container_sizings(pod_drafts, was_capped=was_capped)
-    written = _remember_declared(given, containers) | _note_capped(containers)
+    is_known = shows_template_of(given.constraints.template, given.pod)
+    written = _remember_declared(given, containers, is_known=is_known) | _note_capped(containers)
     written |= {UNBOOSTED: "true"} if unboosting else {}
     return Sizing(containers, written, refusal, needs_recreation)
 
@@ -182,10 +183,13 @@ def _note_capped(containers: tuple[ContainerSizing, ...]) -> dict[str, str]:
 
 
 def _remember_declared(
-    given: SizingInput, containers: tuple[ContainerSizing, ...]
+    given: SizingInput, containers: tuple[ContainerSizing, ...], *, is_known: bool
 ) -> dict[str, str]:
-    owner = given.pod.owner
-    if owner is None or is_built_in(owner.kind, owner.api_version):
+    """`is_known` says that `given.declared` is from the pod's own template, not a later one."""
+    if (owner := given.pod.owner) is None:
+        return {}
+    needed_later = is_known and outlives_template(given.pod)
+    if is_built_in(owner.kind, owner.api_version) and not needed_later:
         return {}
     if not any(container.changed for container in containers):
         return {}

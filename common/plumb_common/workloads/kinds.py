@@ -27,6 +27,11 @@ def surges(pod: Pod) -> bool:
     return pod.owner is not None and pod.owner.kind in _SURGING
 
 
+def outlives_template(pod: Pod) -> bool:
+    """Whether a rollout overwrites the template that the pod was made from."""
+    return pod.owner is not None and pod.owner.kind in (STATEFUL_SET, DAEMON_SET)
+
+
 def node_overhead_key(pod: Pod) -> Ref | None:
     """Identify a DaemonSet's pod or a static pod, which every node of its shape has to hold."""
     if pod.owner and pod.owner.kind == DAEMON_SET:

@@ -4,6 +4,7 @@ from plumb_common.objects.pod import Container, Pod, Resources
 from plumb_common.objects.workload import Workload
 from plumb_common.quantity import RESOURCES, Amounts
 from plumb_common.sizing import annotations
+from plumb_common.workloads.kinds import outlives_template
 
 
 def defaulted(resources: Resources, defaults: Resources) -> Resources:
@@ -39,9 +40,17 @@ def size_to_start_from(
     return size
 
 
+def shows_template_of(controller: Workload | None, pod: Pod) -> bool:
+    """Whether the controller's template is the one that the pod was made from."""
+    if controller is None or not controller.containers:
+        return False
+    rollout = controller.rollout
+    return rollout is None or pod.labels.get(rollout.label) == rollout.newest
+
+
 def _declared(pod: Pod, container: Container, controller: Workload | None) -> Resources:
     found = annotations.resources_before_boost(pod, container.name)
-    if found is None:
+    if found is None and not (outlives_template(pod) and shows_template_of(controller, pod)):
         found = annotations.declared_resources(pod).get(container.name)
     if found is None and controller:
         matches = (c.resources for c in controller.containers if c.name == container.name)

@@ -16,7 +16,8 @@ from plumb_common.objects.quota import QUOTA_KEYS, Quota, QuotaKey
 from plumb_common.objects.selectors import Requirement
 from plumb_common.objects.workload import Workload
 from plumb_common.quantity import RESOURCES, Amount
-from plumb_common.workloads.kinds import POD_CONTROLLERS, controller_of
+from plumb_common.sizing.annotations import declared_resources
+from plumb_common.workloads.kinds import POD_CONTROLLERS, controller_of, outlives_template
 from plumb_common.workloads.state import WorkloadState
 
 Charge: TypeAlias = dict[QuotaKey, Amount]  # what a quota counts for a pod, or for several
@@ -106,6 +107,11 @@ class _Footprint(NamedTuple):
     attributes: ScopeAttributes
     amounts: tuple[Amount, ...]  # by QUOTA_KEYS
     terminating: bool
+    declared: tuple[Amount, ...]  # by QUOTA_KEYS; empty if the controller's template has to tell
+
+
+def _counts_alike(old: Pod, new: Pod) -> bool:
+    return same_footprint(old, new) and declared_resources(old) == declared_resources(new)
 
 
 @dataclass(slots=True)
@@ -196,14 +202,15 @@ class QuotaUsage:
         pod = workload.next_pod(ownership, self._defaults(quota.namespace)) if workload else None
         declared = charge_of(pod_totals(pod)) if pod else None
         usage, largest = Usage(), declared or _nothing()
-        for (attributes, amounts, terminating), count in footprints.items():
+        for (attributes, amounts, terminating, noted), count in footprints.items():
             if attributes.within(quota.scopes):
                 charge = dict(zip(QUOTA_KEYS, amounts, strict=True))
                 largest = {key: max(largest[key], charge[key]) for key in QUOTA_KEYS}
                 _add(usage.terminating if terminating else usage.active, charge, count)
                 if not terminating:
                     usage.active_pods += count
-                    ungrown = {key: min(charge[key], (declared or charge)[key]) for key in charge}
+                    own = dict(zip(QUOTA_KEYS, noted, strict=False)) or declared or charge
+                    ungrown = {key: min(charge[key], own[key]) for key in charge}
                     _add(usage.declared, ungrown, count)
         sums.by_controller[ref] = usage
         sums.total.add(usage)
@@ -232,7 +239,7 @@ class QuotaUsage:
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
-        if pod and pod.namespace in self._pods and not (old and new and same_footprint(old, new)):
+        if pod and pod.namespace in self._pods and not (old and new and _counts_alike(old, new)):
             if old:
                 self._count(old, -1)
             if new:
@@ -248,7 +255,9 @@ class QuotaUsage:
             return
         ref, controllers = controller_of(pod), self._pods[pod.namespace]
         amounts = tuple(charge_of(held_totals(pod)).values())
-        footprint = _Footprint(ScopeAttributes.of(pod), amounts, pod.deleting)
+        noted = declared_resources(pod) if outlives_template(pod) else None
+        declared = tuple(charge_of(pod_totals(pod, noted)).values()) if noted else ()
+        footprint = _Footprint(ScopeAttributes.of(pod), amounts, pod.deleting, declared)
         footprints = controllers.setdefault(ref, Counter())
         footprints[footprint] += sign
         if not footprints[footprint]:
