@@ -189,3 +189,16 @@ def test_older_pods_give_back_down_to_their_own_template(history, kind, mode):
     history.do(steps.roll_out, "web", app=size("1200m/256Mi"))
     # The quota holds only two pods of the new template, with or without Plumb.
     assert sorted(pod.template.release for pod in pods_at_rest(history)) == [1, 1]
+
+
+def test_a_pending_neighbour_takes_no_memory_from_a_rescue_under_way(history):
+    add_nodes(history, 1, "2/4Gi")
+    deploy(history, size("1500m/512Mi"), name="resident", replicas=1)
+    deploy(history, size("500m/1Gi 1/2Gi"), replicas=1, restart_on_resize=True)
+    deploy(history, size("200m/256Mi"), name="neighbour", replicas=1)
+    history.wait(600)
+    history.do(steps.use, "web", size("100m/3Gi"))
+    history.do(steps.autoscale, "web", "InPlaceOrRecreate", min_replicas=1)
+    history.wait(60)
+    assert history.api.reached["Plumb resizes"] == 1
+    assert len(pods_at_rest(history)) == 1

@@ -30,7 +30,7 @@ from plumb_common.times import MINUTE
 from plumb_common.workloads.kinds import controller_of
 from plumb_common.workloads.state import WorkloadState
 from plumb_common.workloads.template import declared_size
-from plumb_updater.decide.lending import gave_back, is_guaranteed, smaller
+from plumb_updater.decide.lending import gave_back, is_guaranteed, larger, smaller
 from plumb_updater.decide.pod_size import PodSize, size_in_spec, size_in_status
 from plumb_updater.decide.rules import UpdateRules
 
@@ -274,6 +274,9 @@ def _floors(context: SizingContext, pod: Pod, autoscaler: Autoscaler) -> PodSize
     controller = context.cluster.ownership.workload(ref) if ref else None
     declared = declared_size(pod, controller, context.defaults(pod.namespace))
     in_use = size_in_status(pod)
+    if not pod.resize_pending:
+        # A resize that the node has not put off counts already, or a rescue would be undone.
+        in_use = larger(in_use, size_in_spec(pod))
     # On a short history, the target says too little about what is in use.
     if not (autoscaler.has("FetchingHistory") or autoscaler.has("LowConfidence")):
         needed = {c.name: memory_needed(c, recommendation) for c in pod.long_running_containers}
