@@ -39,7 +39,8 @@ async def compare(workloads: int, warm_up: float, seconds: float, peer_bin: Path
     results = {"plumb": await measure(start_plumb)}
     if peer_bin:
         peer = results["peer"] = await measure(partial(start_peer, peer_bin))
-        ratios = {name: results["plumb"][name] / peer[name] for name in peer if peer[name]}
+        # A side has a row of writes only for the resources that it wrote.
+        ratios = {name: results["plumb"].get(name, 0) / peer[name] for name in peer if peer[name]}
         results["ratio"], results["target"] = ratios, dict(TARGETS)
     return results
 
