@@ -153,6 +153,9 @@ class DisruptionSettings:
         "00:00-24:00'. Empty means always",
     )
     spare_running_jobs: bool = flag(boolean, "false", "Never evict or restart a running Job pod")
+    give_room_back: bool = flag(
+        boolean, "true", "Shrink pods that Plumb has grown when that lets another pod start"
+    )
 
 
 @dataclass(frozen=True)

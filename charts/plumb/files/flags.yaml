@@ -37,6 +37,7 @@ readers:
   external-metrics-memory-metric: [vpa-recommender]
   feature-gates: [vpa-recommender, vpa-updater, vpa-admission-controller]
   fit-to-cluster: [vpa-updater, vpa-admission-controller]
+  give-room-back: [vpa-updater]
   goal: [vpa-recommender]
   gpu-total: [vpa-updater, vpa-admission-controller]
   granularity: [vpa-recommender]

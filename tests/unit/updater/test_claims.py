@@ -67,6 +67,15 @@ def sizes(*texts):
     return [tuple(records.amounts(text).values()) for text in texts]
 
 
+@pytest.mark.parametrize(("setting", "cpu"), [("true", 3000), ("false", 4000)])
+def test_a_workload_can_keep_its_growth(setting, cpu):
+    annotations = {"plumb.autoscaling/give-room-back": setting}
+    world = Grown("2/1Gi").autoscale("2/1Gi", mode="InPlace", annotations=annotations)
+    world.pending("1")
+    world.now += 30
+    assert sum(millicores for millicores, _ in world.resize()) == cpu
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_pending_neighbour_gets_room_back(mode):
     world = Grown("2/1Gi").autoscale("2/1Gi", mode=mode)

@@ -255,9 +255,9 @@ def _grown(context: SizingContext, pod: Pod) -> _Grown | None:
     if autoscaler is None or autoscaler.mode is UpdateMode.OFF:
         return None
     held, declared = charge_of(held_totals(pod)), charge_of(context.capacity.declared_totals(pod))
-    fitted = context.cluster.settings_of(autoscaler).general.fit_to_cluster
+    settings = context.cluster.settings_of(autoscaler).general
     if all(held[key] <= declared[key] for key in held) or not (
-        fitted and ownership.covers(autoscaler, pod)
+        settings.fit_to_cluster and settings.give_room_back and ownership.covers(autoscaler, pod)
     ):
         return None
     floors = _floors(context, pod, autoscaler)
