@@ -94,7 +94,12 @@ async def _katalyst(api):
     margin = {"plumb.autoscaling/recommendation-margin-fraction": "1"}
     await api.patch(katalyst.KVPA, "shards", NAMESPACE, {"metadata": {"annotations": margin}})
     await eventually(lambda: sized("430m"), what="larger per-pod sizes")
-    await eventually(histories, lambda names: names == {"shards"})
+    await eventually(histories, lambda names: names == {"shards", "relayed"})
+    await eventually(
+        lambda: cluster.pods(api, NAMESPACE, "relayed"),
+        lambda pods: {cluster.resources_of(pod)["requests"]["cpu"] for pod in pods} == {"20m"},
+        what="evictions under a kvpa",
+    )
 
 
 async def set_up(sandbox):
