@@ -20,8 +20,8 @@ from plumb_sandbox.service import Metrics
 Start = Callable[[Site], Awaitable[Trio]]
 
 TARGETS = {
-    "cpu_seconds_a_minute": 0.2,
-    "resident_mi": 0.5,
+    "cpu_seconds_a_minute": 0.05,
+    "resident_mi": 0.3,
     "writes_a_minute": 0.1,
     "first_full_set_seconds": 0.5,
     "review_p99_ms": 1.0,
