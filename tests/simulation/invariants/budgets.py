@@ -1,5 +1,6 @@
 """Judges each change to a pod as it is made, by the true state of the cluster."""
 
+import math
 from collections import defaultdict
 
 from tests.simulation import plumb
@@ -34,6 +35,7 @@ class Budgets:
         self._world, self._api = world, world.api
         self.unreplaced = defaultdict(list)  # by workload: when Ready pods were evicted
         self._vouched_until = defaultdict(int)
+        self._unready_evicted_at = {}  # by workload; such a pod's replacement vouches too
         self._seen_ready = set()
 
     def observe(self):
@@ -44,6 +46,9 @@ class Budgets:
             for pod in ready:
                 if pod not in self._seen_ready and unreplaced and pod.created >= unreplaced[0]:
                     del unreplaced[0]
+                    self._vouched_until[name] = self._api.now + _VOUCHES_FOR
+                elif pod.created >= self._unready_evicted_at.get(name, math.inf):
+                    del self._unready_evicted_at[name]
                     self._vouched_until[name] = self._api.now + _VOUCHES_FOR
             self._seen_ready.update(ready)
             del unreplaced[max(workload.replicas - len(ready), 0) :]
@@ -63,6 +68,8 @@ class Budgets:
                 self._world.report(invariant, f"Plumb {change}, although {why}")
         if change.evicts and pod.ready:
             self.unreplaced[workload.name].append(self._api.now)
+        elif change.evicts:
+            self._unready_evicted_at[workload.name] = self._api.now
 
     def _breaches(self, change, workload):
         pod, autoscaler = change.pod, self._api.autoscalers[workload.name]
