@@ -44,6 +44,25 @@ def test_one_pod_at_most_is_lost_when_replacements_fail(history, fault):
     assert len(pods_at_rest(history)) >= 7
 
 
+def test_crashing_pods_are_not_evicted_again_and_again_for_smaller_ones(history):
+    add_nodes(history, 2)
+    history.do(steps.deploy, "DaemonSet", "a", size("200m/256Mi /512Mi"))
+    for name in "bc":
+        history.do(steps.deploy, "Deployment", name, SMALL, replicas=2)
+    history.do(steps.set_quota, size("800m/1536Mi"))
+    history.wait(60)
+    for name, usage in (("a", "100m/600Mi"), ("b", "500m/200Mi")):
+        history.do(steps.use, name, size(usage))
+        history.do(steps.autoscale, name, "InPlaceOrRecreate")
+    history.wait(600)
+    history.do(steps.roll_out, "a")
+    history.wait(1)
+    history.do(steps.lag, "webhook", "Pod", 3)
+    history.rest()
+    history.verify()
+    assert len(history.api.workloads["a"].pods) == 2
+
+
 def test_a_resize_restarts_no_container_of_a_job_without_retries(history):
     add_nodes(history, 1)
     restarts = {"restart_policy": "OnFailure", "restart_on_resize": True}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from plumb_common.gates import FeatureGates, Gate
+from plumb_common.kubelet.pod_cgroup import RESIZED_WHILE_DOWN
 from plumb_common.model import Autoscaler, UpdateMode
 from plumb_common.objects.meta import Ref
 from plumb_common.objects.pod import Pod
@@ -91,6 +92,8 @@ def _advance(
         return sizer.would_change(pod, workload_of[pod.uid])
 
     def is_sized(pod: Pod) -> bool:
+        if RESIZED_WHILE_DOWN in pod.annotations and not pod.ready:
+            return False  # It was created too small, and its cgroup may have stayed so.
         diffs = sizer.target(pod, workload_of[pod.uid]).diffs
         return bool(boosted_containers(pod)) or not has_drifted(diffs, rules)
 

@@ -59,7 +59,7 @@ class QuotaShares:
         freed = charge_of(held_totals(replaced) if replaced else NO_RESOURCES)
         still_active = replaced is not None and replaced.active
         in_use = charge_of(total_memory_needed(pod, autoscaler.recommendation_for(pod)))
-        just_gone = self._just_gone(pod, autoscaler)
+        just_gone, leaving = self._just_gone(pod, autoscaler), self._leaving(pod, replaced)
 
         def cap(share: _Share) -> Amount | Fraction:
             key = share.key
@@ -70,6 +70,7 @@ class QuotaShares:
                 0,
             )
             free = self._quotas.free(share.quota, key, just_gone[key]) + freed[key]
+            free += min(sum(each[key] for each in leaving), siblings_to_come)
             # Other workloads' missing pods give way to memory that this pod is going to use.
             own_part = min(Fraction(share.unused, share.replicas), free - siblings_to_come)
             least = max(declared[key], min(in_use[key], own_part))
@@ -183,6 +184,14 @@ class QuotaShares:
             # that guess is too generous, the quota refuses the pod until the watch has caught up.
             return min(marked or active, key=_by_name)
         return min((pod for pod in marked if pod.deleting), key=_by_name, default=None)
+
+    def _leaving(self, arriving: Pod, replaced: Pod | None) -> list[Charge]:
+        """Return the usage of terminating siblings whose successors come only once it is free."""
+        if not (has_stable_identity(arriving) and (ref := controller_of(arriving))):
+            return []
+        pods = self._cluster.ownership.pods_owned_by(ref)
+        others = (p for p in pods if p.deleting and not p.finished and p is not replaced)
+        return [charge_of(held_totals(pod)) for pod in others]
 
     def _just_gone(self, arriving: Pod, autoscaler: Autoscaler) -> Charge:
         """Return the usage of evicted siblings that are gone. The quota's status may not know."""

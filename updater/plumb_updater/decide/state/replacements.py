@@ -117,7 +117,7 @@ def judge_replacements(
 def _wrong_size(
     state: UpdaterState, new: Pod, old: EvictedPod, would_change: Callable[[Pod], bool]
 ) -> Failure | None:
-    if _has_old_size(new, old) and would_change(new):
+    if (_has_old_size(new, old) or _has_lost_memory(new, old)) and would_change(new):
         return Failure.UNCHANGED
     if new.node and state.backoff and not old.was_scheduled and would_change(new):
         # No node came for the Pending pod, and its replacement runs only by being too small.
@@ -250,6 +250,12 @@ def _is_newer(pod: Pod, evicted: EvictedPod) -> bool:
 def _has_old_size(new: Pod, evicted: EvictedPod) -> bool:
     old, size = evicted.old_size, _digest(size_in_spec(new))
     return bool(old) and all(old.get(name, amounts) == amounts for name, amounts in size.items())
+
+
+def _has_lost_memory(new: Pod, evicted: EvictedPod) -> bool:
+    """A pod that was evicted only for a new cgroup of its size has to get that size back."""
+    *_, memory_limit = charge_of(held_totals(new)).values()
+    return not evicted.old_size and 0 < memory_limit < evicted.quota_usage[-1]
 
 
 def _digest(size: PodSize) -> dict[str, tuple[int, ...]]:
