@@ -25,5 +25,7 @@ busybox nc -ll -p "$SHELL_PORT" -e /bin/sh &
 containerd --config /mnt/containerd.toml >/var/log/containerd.log 2>&1 &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
 ctr -n k8s.io images import /mnt/workload.tar
-/mnt/kubelet --config /mnt/kubelet.yaml --kubeconfig /mnt/kubeconfig --node-ip "$GUEST" --v 2 \
+# Without the TTL, a restart that is slow enough loses the container's last state to collection.
+/mnt/kubelet --minimum-container-ttl-duration 1h \
+  --config /mnt/kubelet.yaml --kubeconfig /mnt/kubeconfig --node-ip "$GUEST" --v 2 \
   >/var/log/kubelet.log 2>&1 || tail -n 20 /var/log/kubelet.log
