@@ -63,6 +63,26 @@ def test_crashing_pods_are_not_evicted_again_and_again_for_smaller_ones(history)
     assert len(history.api.workloads["a"].pods) == 2
 
 
+@pytest.mark.xfail(strict=True, reason="Siblings keep their limits while a surge pod lacks memory")
+def test_a_surge_pod_gets_memory_from_its_siblings_under_a_quota_on_limits(history):
+    add_nodes(history, 3, "4/8Gi")
+    history.do(steps.add_limit_range, size("100m/128Mi 2/2Gi"))
+    history.do(steps.deploy, "Deployment", "a", size("/"), restart_on_resize=True, replicas=3)
+    history.do(steps.deploy, "Deployment", "b", SMALL, replicas=2)
+    history.do(steps.set_quota, size("/ /30Gi"))
+    history.wait(60)
+    for name, usage in (("a", "50m/100Mi"), ("b", "2870m/600Mi")):
+        history.do(steps.use, name, size(usage))
+        history.do(steps.autoscale, name, "InPlace")
+    history.wait(16)
+    history.do(steps.use, "a", size("100m/3Gi"))
+    history.wait(15)
+    history.do(steps.scale, "b", 4)
+    history.wait(4000)
+    history.do(steps.roll_out, "a")
+    assert [pod.template.release for pod in pods_at_rest(history, "a")] == [1, 1, 1]
+
+
 def test_a_resize_restarts_no_container_of_a_job_without_retries(history):
     add_nodes(history, 1)
     restarts = {"restart_policy": "OnFailure", "restart_on_resize": True}
