@@ -4,9 +4,10 @@ import pytest
 
 from plumb_common.quantity import MI
 from tests.support import cluster
-from tests.support.kubelet.with_plumb import OOM_KILLS, memory, memory_target, until_all
+from tests.support.kubelet.with_plumb import OOM_KILLS, memory, until_all
 from tests.support.manifests import container
 from tests.support.node_stage import restarts
+from tests.support.recommender import amounts
 from tests.support.stage import concurrent
 
 
@@ -47,5 +48,7 @@ async def test_a_liveness_kill_is_no_oom_kill(stage):
     await stage.autoscale(None, mode="InPlaceOrRecreate")
     killed = await stage.first_state(lambda pod: restarts(pod) >= 2, name=None)
     assert (last_run(killed)["reason"], last_run(killed)["exitCode"]) == ("Error", 137)
-    assert await stage.until(lambda: memory_target(stage)) < 300 * MI
+    # Runs this short may never be sampled, but a counted kill would give a target at once.
+    targets = amounts(await stage.api.get(cluster.VPA, "app", stage.namespace))
+    assert all(target["memory"] < 300 * MI for target in targets.values())
     assert (stage.evicted, memory(stage.pods[0], "limits")) == (0, 300 * MI)
